@@ -1,0 +1,124 @@
+"""Server-sent events, framed on bytes (WHATWG HTML, 9.2.6).
+
+Line readers for text also split on U+2028 and U+0085, which would cut JSON in half.
+"""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+
+from callgate import jsontext
+from callgate.errors import BackendFault, reported_failure, unreadable_answer
+from callgate.jsontext import JsonObject
+
+Event = tuple[bytes, bytes]  # Its name, which may be empty, and its data.
+
+DONE = b"[DONE]"
+
+# At six bytes for an escaped character, a piece and its frame stay under the 64 KiB that clients can take.
+PIECE_CHARACTERS = 8_000
+
+
+class EventReader:
+    """Turns the bytes of a stream, cut anywhere, into whole events. An unfinished last one is never given."""
+
+    __slots__ = ("_after_cr", "_head", "_limit", "_pending", "_pending_size")
+
+    def __init__(self, max_event_bytes: int) -> None:
+        self._limit = max_event_bytes
+        self._pending: list[bytes] = []
+        self._pending_size = 0
+        self._after_cr = False
+        self._head: bytes | None = b""  # The first bytes, until it is clear whether they are a BOM.
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        if self._head is not None:
+            chunk = self._past_bom(self._head + chunk)
+        if self._after_cr or b"\r" in chunk:
+            chunk = self._with_lf_endings(chunk)
+        if self._pending:
+            ends_an_event = b"\n\n" in chunk or (chunk[:1] == b"\n" == self._pending[-1][-1:])
+            self._keep(chunk)
+            if not ends_an_event:
+                return []
+            chunk = b"".join(self._pending)
+            self._pending.clear()
+            self._pending_size = 0
+        *blocks, rest = chunk.split(b"\n\n")
+        if rest:
+            self._keep(rest)
+        events = []
+        for block in blocks:
+            if block.startswith(b"data: ") and b"\n" not in block:  # Nearly every event of a chat stream.
+                events.append((b"", block[6:]))
+            elif event := _read_fields(block):
+                events.append(event)
+        return events
+
+    def _keep(self, chunk: bytes) -> None:
+        if chunk:
+            self._pending.append(chunk)
+            self._pending_size += len(chunk)
+        if self._pending_size > self._limit:
+            raise BackendFault("backend_response_too_large", f"An event is larger than {self._limit} bytes.")
+
+    def _past_bom(self, head: bytes) -> bytes:
+        if len(head) < len(BOM_UTF8) and BOM_UTF8.startswith(head):
+            self._head = head
+            return b""
+        self._head = None
+        return head.removeprefix(BOM_UTF8)
+
+    def _with_lf_endings(self, chunk: bytes) -> bytes:
+        if not chunk:
+            return chunk
+        rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+        self._after_cr = chunk.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _read_fields(block: bytes) -> Event | None:
+    name = b""
+    data = []
+    for line in block.split(b"\n"):
+        key, _, value = line.partition(b":")
+        if key == b"data":
+            data.append(value.removeprefix(b" "))
+        elif key == b"event":
+            name = value.strip()
+        elif key == b"error":  # Not in the standard: older llama-server reports failures this way.
+            return b"error", value.strip()
+    return (name, b"\n".join(data)) if any(data) else None
+
+
+def read_object(name: bytes, data: bytes) -> JsonObject:
+    """An event's JSON, or a whole body's. Raises the backend's own error, if that is what it holds."""
+    try:
+        value = jsontext.loads(data)
+    except ValueError:
+        if name == b"error":
+            raise reported_failure(data.decode(errors="replace")) from None
+        raise unreadable_answer("it is not JSON") from None
+    if name == b"error":
+        raise reported_failure(value)
+    if type(value) is not dict:
+        raise unreadable_answer("it is not a JSON object")
+    if value.get("error") or value.get("type") == "error":
+        raise reported_failure(value)
+    return value
+
+
+def frame(value: JsonObject) -> bytes:
+    return b"data: %b\n\n" % jsontext.dumps(value)
+
+
+def named_frame(value: JsonObject) -> bytes:
+    """An event named after its `type`, as Responses and Messages have them."""
+    name = value["type"]
+    if not name.isprintable():  # A line break in it would let a backend write events of its own.
+        raise unreadable_answer("an event's type is not a name")
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), jsontext.dumps(value))
+
+
+def pieces(text: str) -> Iterator[str]:
+    """`text` in pieces that each fit on one line of a stream."""
+    return (text[start : start + PIECE_CHARACTERS] for start in range(0, len(text), PIECE_CHARACTERS))

@@ -1,0 +1,1 @@
+"""Calls that wait for a person: where they are kept, who may answer them, and who is told."""

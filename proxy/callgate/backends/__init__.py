@@ -1,0 +1,1 @@
+"""The model servers: what each kind does, and the connections to them."""

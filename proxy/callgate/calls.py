@@ -1,0 +1,164 @@
+"""Calls, turns and verdicts: what the gate works on, whichever API carried them."""
+
+import re
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum, StrEnum
+from typing import Literal, Self
+
+from callgate import jsontext
+from callgate.jsontext import JsonObject
+
+# Well within the limit on a request's nesting, since a released call comes back inside a request.
+MAX_ARGUMENT_DEPTH = 128
+
+_USABLE_ID = re.compile(r"[!-~]{1,128}")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class Decision(IntEnum):
+    """Ordered by strictness, so that `max` picks the one that wins."""
+
+    ALLOW = 0
+    ASK = 1
+    DENY = 2
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Outcome(StrEnum):
+    RELEASED = "released"
+    DENIED = "denied"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+    INVALID = "invalid"
+    RAN = "ran"
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One command of a shell line, or one piece of it that wasn't understood, with its own decision."""
+
+    text: str
+    start: int  # Offsets into `Verdict.line`, in characters.
+    end: int
+    decision: Decision
+    rule: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    decision: Decision
+    rule: str | None = None  # None when a default decided.
+    reason: str | None = None
+    line: str | None = None  # The call's shell line, if it has one.
+    parts: tuple[Part, ...] = ()
+
+
+@dataclass(slots=True)
+class Tool:
+    """A tool as the request declared it."""
+
+    name: str
+    schema: JsonObject  # Empty when none was given.
+    strict: bool = False
+    description: str = ""
+
+
+Tools = Mapping[str, Tool]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    mode: Literal["auto", "none", "required"] = "auto"
+    names: frozenset[str] | None = None  # The only tools that may be called; None for any.
+
+    def permits(self, name: str) -> bool:
+        return self.mode != "none" and (self.names is None or name in self.names)
+
+
+@dataclass(slots=True)
+class Draft:
+    """A call as the backend is sending it, piece by piece."""
+
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)  # Of the arguments' JSON text.
+    wire: JsonObject = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: str
+    name: str
+    arguments: JsonObject
+    text: str  # `arguments` serialised. The backend's own text is never released: parsers differ on it.
+    flaw: str | None = None  # Why the backend's text isn't usable; `arguments` then only wraps that text.
+    wire: JsonObject = field(
+        default_factory=dict
+    )  # What its API needs to write it again. Opaque to the gate.
+
+    def with_arguments(self, arguments: JsonObject) -> Self:
+        return replace(self, arguments=arguments, text=jsontext.dumps(arguments).decode())
+
+
+@dataclass(slots=True)
+class Turn:
+    calls: list[Call]
+    said: list[JsonObject]  # Its text, reasoning and signed blocks, as its API writes them in a history.
+    has_text: bool
+    cut_short: bool  # The token limit ended it, and not right after a whole call.
+
+
+def wrap_broken(text: str) -> JsonObject:
+    """Broken arguments as a valid object, since llama-server answers 500 to a history with broken JSON."""
+    return {"invalid_json": text}
+
+
+def parse_arguments(text: str) -> tuple[JsonObject, str]:
+    """The arguments, and their text as it is released. Raises ValueError with the reason."""
+    arguments = jsontext.loads_exact(text) if text.strip() else {}
+    if not isinstance(arguments, dict):
+        raise ValueError("it is not an object")
+    if text.count("{") + text.count("[") > MAX_ARGUMENT_DEPTH:
+        jsontext.dumps_within(arguments, MAX_ARGUMENT_DEPTH)
+    if jsontext.has_surrogate(text) or (_SURROGATE_ESCAPE.search(text) and _holds_surrogate(arguments)):
+        raise ValueError("it holds half of a surrogate pair")
+    return arguments, jsontext.dumps(arguments).decode()
+
+
+def make_turn(
+    drafts: Iterable[Draft], used_ids: set[str], *, said: list[JsonObject], has_text: bool, hit_limit: bool
+) -> Turn:
+    """Normalise a finished turn. `used_ids` are those of the reply's earlier turns, and gains this one's."""
+    calls = []
+    ends_whole = False
+    for draft in drafts:
+        text = jsontext.pair_surrogates("".join(draft.pieces))
+        calls.append(call := _make_call(draft, text, used_ids))
+        # llama-server reports cut-off arguments as `{}` on Messages.
+        ends_whole = call.flaw is None and bool(call.arguments)
+    cut_short = hit_limit and not ends_whole
+    return Turn(calls[:-1] if cut_short else calls, said, has_text, cut_short)
+
+
+def _make_call(draft: Draft, text: str, used_ids: set[str]) -> Call:
+    call_id = draft.id
+    if call_id in used_ids or not _USABLE_ID.fullmatch(call_id):
+        call_id = f"call_{secrets.token_hex(12)}"
+    used_ids.add(call_id)
+    try:
+        return Call(call_id, draft.name, *parse_arguments(text), wire=draft.wire)
+    except ValueError as error:
+        return Call(call_id, draft.name, {}, "", str(error), draft.wire).with_arguments(wrap_broken(text))
+
+
+def _holds_surrogate(value: object) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_surrogate, (*value, *value.values())))
+    if isinstance(value, list):
+        return any(map(_holds_surrogate, value))
+    return isinstance(value, str) and jsontext.has_surrogate(value)

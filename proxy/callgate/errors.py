@@ -1,0 +1,106 @@
+"""Every failure that a client is told about: whose fault it is, its status and its stable code."""
+
+from collections.abc import Iterable
+from http import HTTPStatus
+
+from callgate.jsontext import JsonObject
+
+_TYPES: dict[int, str] = {
+    HTTPStatus.UNAUTHORIZED: "authentication_error",
+    HTTPStatus.FORBIDDEN: "permission_error",
+    HTTPStatus.NOT_FOUND: "not_found_error",
+    HTTPStatus.TOO_MANY_REQUESTS: "rate_limit_error",
+}
+
+
+class Failure(Exception):
+    """Sent as JSON before a reply has started, and as an error event after."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        status: int,
+        param: str | None = None,
+        fields: Iterable[str] = (),
+        headers: Iterable[tuple[bytes, bytes]] = (),
+        reported: JsonObject | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.status = status
+        self.param = param
+        self.fields = sorted(fields)
+        self.headers = list(headers)
+        self.reported = reported or {}  # A backend's own `type`, `code` and further fields, which win.
+
+    def describe(self, request_id: str) -> JsonObject:
+        """The object under an envelope's `error` key."""
+        detail: JsonObject = {"request_id": request_id}
+        if self.fields:
+            detail["fields"] = self.fields
+        usual_type = "api_error" if self.status >= 500 else "invalid_request_error"
+        return {
+            "message": self.message,
+            "type": _TYPES.get(self.status, usual_type),
+            "param": self.param,
+            "code": self.code,
+            **self.reported,
+            "detail": detail,
+        }
+
+
+class Refusal(Failure):
+    """The client's mistake. The message says what to send instead."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        status: int = HTTPStatus.BAD_REQUEST,
+        param: str | None = None,
+        fields: Iterable[str] = (),
+        headers: Iterable[tuple[bytes, bytes]] = (),
+    ) -> None:
+        super().__init__(code, message, status=status, param=param, fields=fields, headers=headers)
+
+
+class BackendFault(Failure):
+    """The backend is away, silent, or sent something that can't be read."""
+
+    def __init__(self, code: str, message: str, *, status: int = HTTPStatus.BAD_GATEWAY) -> None:
+        super().__init__(code, message, status=status)
+
+
+class SetupError(Exception):
+    """The operator's mistake. It stops the start, or a reload, and is printed as it is."""
+
+
+def stream_cut() -> BackendFault:
+    return BackendFault("backend_stream_cut", "The backend's stream ended before its answer did.")
+
+
+def unreadable_answer(what: str) -> BackendFault:
+    return BackendFault("backend_invalid_response", f"The backend's answer can't be read: {what}.")
+
+
+def reported_failure(
+    report: object, status: int = HTTPStatus.BAD_GATEWAY, headers: Iterable[tuple[bytes, bytes]] = ()
+) -> Failure:
+    """A backend's own error, from any of the shapes that backends give it: nested, flat or bare text."""
+    fields = dict(report) if isinstance(report, dict) else {"message": report}
+    if isinstance(fields.get("error"), dict):
+        fields = dict(fields["error"])
+    texts = [fields.pop(key, None) for key in ("message", "error", "detail")]
+    message = next((str(text) for text in texts if text), f"The backend failed with status {status}.")
+    if "error_type" in fields:
+        fields["type"] = fields.pop("error_type")
+    if fields.get("type") == "error":  # The name of the event that carried it, not the error's type.
+        del fields["type"]
+    if not isinstance(fields.get("code"), str):  # llama-server repeats the status there; SDKs expect a name.
+        fields.pop("code", None)
+    reported = {key: value for key, value in fields.items() if value is not None and key != "sequence_number"}
+    return Failure("backend_error", message, status=status, headers=headers, reported=reported)

@@ -1,0 +1,96 @@
+"""JSON text in and out. orjson does the work; the standard library takes what orjson would change.
+
+orjson reads an integer past 64 bits as a float, and refuses half a surrogate pair. Neither may alter
+or lose a call, so `loads_exact` keeps every digit, as `int` and `Decimal`, and `dumps` writes them back.
+"""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any, NoReturn
+
+import orjson
+
+JsonObject = dict[str, Any]
+
+MAX_DEPTH = 254  # orjson writes nothing deeper.
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def loads(text: bytes) -> Any:
+    """Parse quickly, with numbers as doubles. Raises ValueError."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if "surrogate" not in error.msg:
+            raise
+    return loads_exact(text)
+
+
+def loads_exact(text: bytes | str) -> Any:
+    """Parse with every number's exact value. Raises ValueError."""
+    try:
+        return _EXACT.decode(text if isinstance(text, str) else text.decode())
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except ArithmeticError:
+        raise ValueError("a number in it is out of range") from None
+
+
+def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
+    """Serialise, with U+FFFD for half a surrogate pair, which UTF-8 can't hold."""
+    option = orjson.OPT_SORT_KEYS if sort_keys else None
+    try:
+        return orjson.dumps(value, option=option)
+    except orjson.JSONEncodeError:
+        return orjson.dumps(_writable(value), option=option)
+
+
+def dumps_within(value: Any, depth: int) -> bytes:
+    """Serialise as `dumps` does, but raise ValueError for more than `depth` levels of nesting."""
+    # Padding brings orjson's own limit down to `depth`, far cheaper than a walk in Python.
+    padding = MAX_DEPTH - depth
+    for _ in range(padding):
+        value = [value]
+    try:
+        text = dumps(value)
+    except (orjson.JSONEncodeError, RecursionError):
+        raise ValueError(f"it is nested more than {depth} levels deep") from None
+    return text[padding : len(text) - padding]
+
+
+def pair_surrogates(text: str, errors: str = "surrogatepass") -> str:
+    """Join the halves of pairs that arrived in separate pieces. `errors` says what a lone half becomes."""
+    if not has_surrogate(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", errors)
+
+
+def has_surrogate(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def _writable(value: Any) -> Any:
+    match value:
+        case dict():
+            return {_writable(key): _writable(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_writable(item) for item in value]
+        case str():
+            return pair_surrogates(value, "replace")
+        case Decimal() | int() if not isinstance(value, bool):
+            return orjson.Fragment(str(value))
+    return value
+
+
+def _exact_number(text: str) -> float | Decimal:
+    rounded, exact = float(text), Decimal(text)
+    return rounded if Decimal(repr(rounded)) == exact else exact
+
+
+def _not_a_number(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
+_EXACT = json.JSONDecoder(parse_float=_exact_number, parse_constant=_not_a_number)

@@ -1,0 +1,1 @@
+"""The two listeners: their routes, their wiring, and their start and stop."""

@@ -3,22 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import ClassVar
 
 from callgate import jsontext
 from callgate.calls import Call, Tool, ToolChoice, Turn
 from callgate.errors import Failure
 from callgate.jsontext import JsonObject
-
-if TYPE_CHECKING:
-    from callgate.apis.dialect import Dialect
+from callgate.kinds import Kind
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
     """Where a request is going, as far as its checks need to know."""
 
-    dialect: "Dialect"  # What this kind of backend makes of this API.
+    kind: Kind
     external: bool
     strict: bool  # The operator chose the strict profile.
 
@@ -69,7 +67,9 @@ class WholeReply(Reply):
 class ApiRequest(ABC):
     """A request that passed its API's checks. The constructor runs them, and raises a `Refusal`."""
 
-    path: str  # The backend's route for this API.
+    path: ClassVar[str]  # The backend's route for this API.
+    kinds: ClassVar[frozenset[Kind]]  # The backends that have it.
+    hold_seconds: ClassVar[float] = 600  # How long its clients will wait, unless the operator says.
 
     stream: bool
     user: str | None

@@ -1,0 +1,5 @@
+"""The programs that a backend can be."""
+
+from typing import Literal
+
+Kind = Literal["llama.cpp", "transformers", "tgi", "generic"]

@@ -1,0 +1,178 @@
+"""A streamed chat reply. Text passes at once; calls, the finish and usage wait for the gate."""
+
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from callgate.apis import sse
+from callgate.apis.base import StreamReply
+from callgate.apis.chat.calls import read_answer, take_entries, wire_fragments
+from callgate.apis.chat.transcript import SIGNED_KEYS, Transcript, read_choices, set_apart
+from callgate.calls import Call, Turn
+from callgate.errors import stream_cut, unreadable_answer
+from callgate.jsontext import JsonObject
+from callgate.visible import shortened, visible
+
+END = b"data: [DONE]\n\n"
+
+
+class ChatStream(StreamReply):
+    def __init__(self, model: str, max_call_bytes: int, *, external: bool) -> None:
+        self._model = model
+        self._transcript = Transcript(max_call_bytes, external=external)
+        self._head: JsonObject = {}  # What every chunk of the reply starts with.
+        self._has_role: set[int] = set()  # SDKs append a second role to the first.
+        self._last_text = ""
+        self._finishes: dict[int, JsonObject] = {}  # The last turn's finish chunks, by choice.
+        self._usage_chunk: JsonObject | None = None
+        self._begin_turn()
+
+    def _begin_turn(self) -> None:
+        self.turn_ended = False
+        self._said: defaultdict[str, list[Any]] = defaultdict(list)
+        self._finishing: dict[int, JsonObject] = {}
+        self._usage: object = None
+
+    def feed(self, name: bytes, data: bytes) -> bytes:
+        if data.startswith(sse.DONE):
+            self.turn_ended = True
+            return b""
+        chunk = read_answer(name, data)
+        choices = read_choices(chunk, "delta")
+        if usage := chunk.get("usage"):
+            self._usage = usage
+        if not choices:
+            return self._take_bare(chunk)
+        chunk["id"] = (self._head or self._open(chunk))["id"]
+        chunk["choices"] = relayed = [choice for choice in choices if self._take(choice, chunk)]
+        return sse.frame(chunk) if relayed else b""
+
+    def _take_bare(self, chunk: JsonObject) -> bytes:
+        if chunk.get("usage"):
+            self._usage_chunk = chunk
+            return b""
+        # Such as a provider's content filter results. With no `choices` at all, it would break clients.
+        if "choices" not in chunk:
+            return b""
+        return sse.frame({**chunk, "id": (self._head or self._open(chunk))["id"], "choices": []})
+
+    def _take(self, choice: JsonObject, chunk: JsonObject) -> bool:
+        """Keep back what must wait. True if anything is left to relay."""
+        delta = choice["delta"]
+        index = choice.setdefault("index", 0)
+        if type(index) is not int:
+            raise unreadable_answer("a choice's index is not a number")
+        kept_back = False
+        if "tool_calls" in delta or "function_call" in delta:
+            for entry in take_entries(delta):
+                self._transcript.calls.add_fragment(entry)
+                kept_back = True
+        if index in self._has_role:
+            delta.pop("role", None)
+        else:
+            self._has_role.add(index)
+            delta["role"] = "assistant"
+        if index == 0:
+            self._remember(delta)
+        if choice.get("finish_reason"):
+            self._keep_finish(index, choice, chunk)
+            kept_back = True
+        if kept_back and not delta.get("content"):
+            choice.pop("logprobs", None)  # They would spell out the call.
+        return not kept_back or any(delta.values())
+
+    def _remember(self, delta: JsonObject) -> None:
+        for key, value in delta.items():
+            if value:
+                self._said[key].append(value)
+
+    def _keep_finish(self, index: int, choice: JsonObject, chunk: JsonObject) -> None:
+        finish = {**choice, "delta": {}}
+        if finish.get("logprobs"):
+            finish["logprobs"] = None
+        self._finishing[index] = {**chunk, "choices": [finish]}
+        choice["finish_reason"] = None
+        chunk.pop("usage", None)
+
+    def end_turn(self) -> Turn:
+        # Some backends ignore `n`, so only the choices that began have to finish.
+        if not self.turn_ended and (not self._finishing or self._has_role - self._finishing.keys()):
+            raise stream_cut()
+        message = {key: _put_together(key, values) for key, values in self._said.items()}
+        self._last_text = message.get("content") or self._last_text
+        self._finishes = self._finishing
+        reason = self._finishes[0]["choices"][0]["finish_reason"] if 0 in self._finishes else None
+        turn = self._transcript.end_turn(message, reason, self._usage)
+        self._begin_turn()
+        return turn
+
+    def signal(self, event: JsonObject | None = None) -> bytes:
+        chunk = self._chunk({})
+        if event:
+            chunk |= event
+            if status := _open_webui_status(event):
+                chunk["event"] = status
+        return sse.frame(chunk)
+
+    def say(self, line: str) -> bytes:
+        self._last_text = set_apart(line, self._last_text)
+        return self._write({"content": self._last_text})
+
+    def finish(self, released: Sequence[Call]) -> bytes:
+        frames = [] if 0 in self._has_role else [self._write({})]
+        for position, call in enumerate(released):
+            frames += [self._write({"tool_calls": [entry]}) for entry in wire_fragments(call, position)]
+        for index in sorted(self._has_role):
+            chunk = self._finishes.get(index) or self._chunk({}, index)
+            (choice,) = chunk["choices"]
+            choice["finish_reason"] = self._transcript.finish_reason(choice["finish_reason"], released)
+            frames.append(sse.frame(chunk))
+        if self._usage_chunk:
+            usage = {"id": self._head["id"], "choices": [], "usage": self._transcript.usage}
+            frames.append(sse.frame(self._head | self._usage_chunk | usage))
+        return b"".join((*frames, END))
+
+    def fail(self, error: JsonObject) -> bytes:
+        return sse.frame({"error": error})
+
+    def _write(self, delta: JsonObject) -> bytes:
+        if 0 not in self._has_role:
+            self._has_role.add(0)
+            delta = {"role": "assistant", **delta}
+        return sse.frame(self._chunk(delta))
+
+    def _chunk(self, delta: JsonObject, index: int = 0) -> JsonObject:
+        choice = {"index": index, "delta": delta, "finish_reason": None}
+        return {**(self._head or self._open({})), "choices": [choice]}
+
+    def _open(self, chunk: JsonObject) -> JsonObject:
+        self._head = {
+            "id": chunk.get("id") or f"chatcmpl-{secrets.token_hex(12)}",
+            "object": "chat.completion.chunk",
+            "created": chunk.get("created") or int(time.time()),
+            "model": chunk.get("model") or self._model,
+        }
+        return self._head
+
+
+def _put_together(key: str, values: list[Any]) -> Any:
+    if key in SIGNED_KEYS:
+        return [block for blocks in values if isinstance(blocks, list) for block in blocks]
+    if key == "extra_content":
+        return values[-1]
+    return "".join(value for value in values if isinstance(value, str))
+
+
+def _open_webui_status(event: JsonObject) -> JsonObject | None:
+    """Open WebUI shows this as a status line, so that a hold doesn't look like a hang."""
+    if event["type"] == "tool_args":
+        return None
+    name = visible(shortened(event["tool_name"], 64))
+    done = event["type"] == "tool_end"
+    if done:
+        description = f"{name}: {event['outcome']}"
+    else:
+        description = f"Waiting for approval of {name}" if event["awaiting_confirmation"] else f"Running {name}"
+    return {"type": "status", "data": {"description": description, "done": done}}

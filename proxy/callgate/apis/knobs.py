@@ -1,0 +1,101 @@
+"""Top-level fields that several APIs share: OpenAI's sampling knobs, and each backend kind's own."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field as Limits
+
+from callgate.apis.checks import BLANK, Field
+from callgate.apis.shapes import OBJECT, described, either, integer, many, number, record, text
+
+_MOST_TOKENS = 1_048_576
+_INT64 = 2**63
+
+MODEL = Field(text(256))
+TEMPERATURE = Field(number(0), strict=number(0, 2))
+TOP_P = Field(number(0, 1))
+TOKEN_LIMIT = Field(
+    described(either(integer(1, _MOST_TOKENS), integer(-1, -1)), f"1 to {_MOST_TOKENS}, or -1 for no limit"),
+    strict=integer(1, _MOST_TOKENS),
+)
+# Some clients, Open WebUI among them, describe the user with an object.
+USER = Field(either(str, record({"id": str})), strict=str)
+METADATA = Field(
+    OBJECT,
+    strict=Annotated[
+        dict[Annotated[str, Limits(max_length=64)], Annotated[str, Limits(max_length=512)]],
+        Limits(max_length=16),
+    ],
+    absent=({},),
+)
+
+_TOKEN_BIASES: Any = Annotated[
+    dict[Annotated[str, Limits(pattern=r"^[0-9]+$")], Annotated[float, Limits(ge=-100, le=100)]],
+    Limits(fail_fast=True),
+]
+_FLAG = Field(bool)
+_COUNT = Field(integer(-1, 2**31 - 1))
+_REAL = Field(number())
+_SHARE = Field(number(0, 1))
+_SETTINGS = Field(OBJECT, absent=(BLANK, {}))
+_STRINGS = Field(many(str), absent=())
+_ANY = Field(Any, absent=())
+
+SAMPLING_FIELDS = {
+    "temperature": TEMPERATURE,
+    "top_p": TOP_P,
+    "max_tokens": TOKEN_LIMIT,
+    "presence_penalty": Field(number(-2, 2), neutral=(0,)),
+    "frequency_penalty": Field(number(-2, 2), neutral=(0,)),
+    "seed": Field(integer(-_INT64, 2 * _INT64 - 1)),
+    "stop": Field(either(str, many(str)), absent=("", [])),  # Whitespace is a real stop sequence.
+    "logit_bias": Field(described(_TOKEN_BIASES, "an object of token ids and -100 to 100"), absent=({},)),
+    "n": Field(integer(1, 128), absent=(), neutral=(1,)),
+}
+
+LLAMA_CPP_FIELDS = {
+    **dict.fromkeys(("top_k", "n_keep", "n_discard", "n_indent", "n_probs", "n_cache_reuse"), _COUNT),
+    **dict.fromkeys(("min_keep", "repeat_last_n", "dry_allowed_length", "dry_penalty_last_n"), _COUNT),
+    **dict.fromkeys(("n_predict", "id_slot", "thinking_budget_tokens", "t_max_predict_ms"), _COUNT),
+    **dict.fromkeys(("min_p", "xtc_probability"), _SHARE),
+    **dict.fromkeys(("typical_p", "typ_p", "top_n_sigma", "xtc_threshold", "repeat_penalty"), _REAL),
+    **dict.fromkeys(("dynatemp_range", "dynatemp_exponent", "dry_multiplier", "dry_base"), _REAL),
+    **dict.fromkeys(("mirostat_tau", "mirostat_eta", "adaptive_target", "adaptive_decay"), _REAL),
+    **dict.fromkeys(("cache_prompt", "ignore_eos", "timings_per_token", "return_progress"), _FLAG),
+    **dict.fromkeys(("return_tokens", "post_sampling_probs", "backend_sampling"), _FLAG),
+    **dict.fromkeys(("add_generation_prompt", "reasoning_control"), _FLAG),
+    "continue_final_message": Field(either(bool, str)),
+    "mirostat": Field(integer(0, 2)),
+    "samplers": Field(either(str, many(str))),
+    "dry_sequence_breakers": _STRINGS,
+    "reasoning_format": Field(str),
+    "chat_template_kwargs": _SETTINGS,
+    "grammar": Field(str),
+    "json_schema": Field(OBJECT),
+    "lora": Field(many(OBJECT)),
+    "response_fields": _STRINGS,
+    "n_cmpl": SAMPLING_FIELDS["n"],
+    # It also takes text for a token, `false` for a ban, and a list of pairs.
+    "logit_bias": Field(
+        described(
+            either(
+                dict[str, Annotated[float, Limits(ge=-100, le=100)] | Literal[False]], many(many(Any, 2, 2))
+            ),
+            "an object of tokens and -100 to 100, or a list of such pairs",
+        ),
+        absent=({}, []),
+    ),
+}
+
+TRANSFORMERS_FIELDS = {"generation_config": Field(str), "chat_template_kwargs": _SETTINGS}
+
+# What vLLM, Ollama and the hosted APIs add. They differ on the values, and check them themselves.
+GENERIC_FIELDS = dict.fromkeys(
+    (
+        *("top_k", "min_p", "top_a", "repetition_penalty", "length_penalty", "min_tokens", "ignore_eos"),
+        *("stop_token_ids", "include_stop_str_in_output", "skip_special_tokens", "prompt_logprobs"),
+        *("chat_template_kwargs", "add_generation_prompt", "continue_final_message", "cache_salt"),
+        *("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+        *("keep_alive", "options", "think", "thinking", "enable_thinking", "include_reasoning", "provider"),
+    ),
+    _ANY,
+)

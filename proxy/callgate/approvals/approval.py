@@ -33,6 +33,11 @@ class Approval:
     created_at: float
     expires_at: float
 
+    @property
+    def can_remember(self) -> bool:
+        """With neither, an answer given for one client would cover all of them."""
+        return bool(self.caller or self.session_id)
+
 
 @dataclass(frozen=True, slots=True)
 class Answer:

@@ -1,0 +1,43 @@
+"""The stream that consoles follow: the whole list first, then each change to it."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+
+from callgate.apis.sse import named_frame
+from callgate.approvals import views
+from callgate.approvals.changes import Added, Change, Ended, Reset
+from callgate.approvals.desk import Desk
+from callgate.approvals.store.base import StoreDown
+from callgate.jsontext import JsonObject
+
+HEARTBEAT_SECONDS = 10.0
+
+
+async def follow(desk: Desk) -> AsyncGenerator[bytes]:
+    with desk.store.changes.watch() as watcher:
+        lost = False
+        while (change := await watcher.next(HEARTBEAT_SECONDS)) or not watcher.closed:
+            try:
+                event = await _describe(Reset() if lost else change, desk)
+                lost = False
+            except StoreDown as down:
+                event = {"type": "unavailable", "message": down.message}
+                lost = True
+            if event:
+                yield named_frame({**event, "now": time.time()})
+            await asyncio.sleep(0)  # A long backlog and a quick reader would otherwise keep the loop.
+
+
+async def _describe(change: Change | None, desk: Desk) -> JsonObject | None:
+    match change:
+        case Reset():
+            data = [views.listing(approval) for approval in await desk.pending()]
+            return {"type": "snapshot", "data": data, "recent": await desk.store.recent()}
+        case Added(approval_id):
+            approval = await desk.store.get(approval_id)
+            return {"type": "pending", "data": views.listing(approval)} if approval else None
+        case Ended(record):
+            return {"type": "ended", "data": record}
+        case None:
+            return {"type": "heartbeat"}

@@ -1,0 +1,56 @@
+"""The bodies that callers and approvers post."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from callgate.errors import Refusal
+from callgate.policy.units import Duration
+from callgate.visible import shortened, visible
+
+MAX_REASON_CHARACTERS = 4_000
+MAX_REMEMBER_SECONDS = 366 * 24 * 3600
+
+Reason = Annotated[str, Field(max_length=MAX_REASON_CHARACTERS)]
+
+
+class Form(BaseModel):
+    # A misspelt `arguments` must not pass for a plain allow.
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+    @classmethod
+    def read(cls, body: object) -> Self:
+        if not isinstance(body, dict):
+            raise Refusal("invalid_json", "The body must be a JSON object.")
+        if unknown := sorted(body.keys() - cls.model_fields.keys()):
+            names = shortened(visible(", ".join(unknown)), 200)
+            message = f"Unknown fields: {names}. Send only: {', '.join(cls.model_fields)}."
+            raise Refusal("unknown_fields", message, fields=unknown)
+        try:
+            return cls.model_validate(body)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            field = str(problem["loc"][0])
+            message = f"{field}: {problem['msg'].removeprefix('Value error, ')}."
+            raise Refusal(f"invalid_{field}", message, param=field) from None
+
+
+class CallerForm(Form):
+    approval_id: str
+    decision: Literal["allow", "deny"]
+    session_id: str | None = None
+    reason: Reason | None = None
+
+
+class ApproverForm(Form):
+    decision: Literal["allow", "deny"]
+    reason: Reason | None = None
+    arguments: dict[str, Any] | None = None
+    remember: Annotated[Duration, Field(gt=0, le=MAX_REMEMBER_SECONDS)] | None = None
+
+
+class TrialForm(Form):
+    tool_name: Annotated[str, Field(min_length=1)]
+    arguments: dict[str, Any]
+    caller: str | None = None
+    backend: str | None = None

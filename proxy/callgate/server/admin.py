@@ -1,0 +1,162 @@
+"""The admin port: the approvals API, the console's files, and the routes that probes use."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from http import HTTPStatus
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from callgate import approvals, jsontext
+from callgate.approvals import events, views
+from callgate.approvals.access import Access
+from callgate.approvals.desk import Desk
+from callgate.approvals.trial import try_call
+from callgate.calls import parse_arguments
+from callgate.errors import Failure, Refusal
+from callgate.jsontext import JsonObject
+from callgate.policy.live import LivePolicy
+
+CONSOLE = Path(approvals.__file__).parent / "console"
+
+_CONTENT_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    b"require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_STRICT_HEADERS = [
+    (b"content-security-policy", _CONTENT_POLICY),
+    (b"x-frame-options", b"DENY"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"cross-origin-opener-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+_ROOM_BESIDE_ARGUMENTS = 64 * 1024
+
+
+def admin_app(desk: Desk, live: LivePolicy, *, host: str, open_routes: Sequence[Route]) -> ASGIApp:
+    """`host` is what the port listens on. `open_routes` need no token, and answer under any name."""
+    api = _Api(desk, live, Access(live, host))
+    routes = [
+        *open_routes,
+        Route("/api/approvals", api.pending),
+        Route("/api/approvals/events", api.events),
+        Route("/api/approvals/recent", api.recent),
+        Route("/api/approvals/{id}", api.one),
+        Route("/api/approvals/{id}", api.answer, methods=["POST"]),
+        Route("/api/policy/try", api.trial, methods=["POST"]),
+        Route("/api/me", api.me),
+        Route("/{file:path}", api.console),
+    ]
+    app = Starlette(routes=routes, exception_handlers={Failure: _error, HTTPException: _error})
+
+    async def with_strict_headers(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_strictly(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_STRICT_HEADERS]
+            await send(message)
+
+        await app(scope, receive, send_strictly)
+
+    return with_strict_headers
+
+
+class _Api:
+    def __init__(self, desk: Desk, live: LivePolicy, access: Access) -> None:
+        self._desk = desk
+        self._live = live
+        self._access = access
+        self._files = StaticFiles(directory=CONSOLE, check_dir=False)
+
+    async def console(self, request: Request) -> Response:
+        self._access.check_page(request.headers)
+        return await self._files.get_response(request.path_params["file"] or "index.html", request.scope)
+
+    async def me(self, request: Request) -> Response:
+        return _json({"name": self._access.check_api(request.headers), "policy": self._live.policy.hash})
+
+    async def pending(self, request: Request) -> Response:
+        self._access.check_api(request.headers)
+        return _json(
+            {"data": [views.listing(held) for held in await self._desk.pending()], "now": time.time()}
+        )
+
+    async def recent(self, request: Request) -> Response:
+        self._access.check_api(request.headers)
+        return _json({"data": await self._desk.store.recent(), "now": time.time()})
+
+    async def one(self, request: Request) -> Response:
+        self._access.check_api(request.headers)
+        return _json(views.listing(await self._desk.find(request.path_params["id"])))
+
+    async def answer(self, request: Request) -> Response:
+        name = self._access.check_api(request.headers)
+        await self._desk.answer_as_approver(request.path_params["id"], await self._read_json(request), name)
+        return _json({"resolved": True})
+
+    async def trial(self, request: Request) -> Response:
+        self._access.check_api(request.headers)
+        return _json(try_call(self._live.policy, await self._read_json(request)))
+
+    async def events(self, request: Request) -> Response:
+        self._access.check_api(request.headers)
+        headers = {"x-accel-buffering": "no"}
+        return StreamingResponse(self._frames(request), media_type="text/event-stream", headers=headers)
+
+    async def _frames(self, request: Request) -> AsyncIterator[bytes]:
+        async with aclosing(events.follow(self._desk)) as frames:
+            async for frame in frames:
+                if self._access.approver(request.headers) is None:  # A reload took the token away.
+                    return
+                yield frame
+
+    async def _read_json(self, request: Request) -> JsonObject:
+        # A form on another site can't send this type.
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            message = "Send JSON, with Content-Type: application/json."
+            raise Refusal("unsupported_media_type", message, status=HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+        try:
+            # Read as a model's arguments are, since an edit takes their place: exactly, and within their limits.
+            return parse_arguments((await self._read_body(request)).decode())[0]
+        except ValueError as error:
+            raise Refusal("invalid_json", f"The body isn't a usable JSON object: {error}.") from None
+
+    async def _read_body(self, request: Request) -> bytearray:
+        limits = self._live.policy.file.limits
+        body = bytearray()
+        try:
+            async with asyncio.timeout(limits.body_read):
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > limits.turn_calls + _ROOM_BESIDE_ARGUMENTS:
+                        message = f"The arguments may take {limits.turn_calls} bytes at most."
+                        raise Refusal(
+                            "request_too_large", message, status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+                        )
+        except (TimeoutError, ClientDisconnect):
+            message = "The body didn't arrive whole."
+            raise Refusal("request_timeout", message, status=HTTPStatus.REQUEST_TIMEOUT) from None
+        return body
+
+
+def _json(value: JsonObject, status: int = HTTPStatus.OK) -> Response:
+    return Response(jsontext.dumps(value), status, media_type="application/json")
+
+
+async def _error(_request: Request, error: Exception) -> Response:
+    if not isinstance(error, Failure):
+        error = Refusal("route_not_found", "The admin port has no such route.", status=HTTPStatus.NOT_FOUND)
+    response = _json({"error": error.describe(f"req_{secrets.token_hex(12)}")}, error.status)
+    response.raw_headers += error.headers
+    return response

@@ -1,0 +1,5 @@
+"""Anthropic's Messages API: its request checks, and its translation between content blocks and calls."""
+
+from callgate.apis.messages.request import CountTokensRequest, MessagesRequest
+
+__all__ = ["CountTokensRequest", "MessagesRequest"]

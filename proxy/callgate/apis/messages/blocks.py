@@ -1,0 +1,66 @@
+"""Which content blocks are calls, and which may be relayed as they are."""
+
+import re
+
+from callgate.errors import unreadable_answer
+from callgate.jsontext import JsonObject
+from callgate.visible import shortened, visible
+
+# A model's words, and a provider's reports of what it ran itself. No client runs any of them.
+_RELAYED = frozenset(
+    {
+        "text",
+        "thinking",
+        "redacted_thinking",
+        "server_tool_use",
+        "mcp_tool_use",
+        "mcp_tool_listing",
+        "container_upload",
+        "compaction",
+        "fallback",
+    }
+)
+_CALL_WORDS = re.compile(r"tool|call|function|command|action|argument|input|json|^name$", re.IGNORECASE)
+
+
+def is_call(block: object) -> bool:
+    """Raises for what isn't a block, and for an unknown one that a client might run."""
+    if not isinstance(block, dict) or not isinstance(block.get("type"), str):
+        raise unreadable_answer("a content block has no type")
+    if block["type"] == "tool_use":
+        return True
+    if block["type"] not in _RELAYED and not block["type"].endswith("_tool_result"):
+        refuse_possible_call(block)
+    return False
+
+
+def refuse_possible_call(unknown: JsonObject) -> None:
+    """An unknown block, delta or event can't be judged. It passes only if nothing in it suggests a call."""
+    pending: list[object] = [unknown]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            words = (str(value.get("type")), *(key for key in value if not key.endswith("_tokens")))
+            if any(map(_CALL_WORDS.search, words)):
+                sort = visible(shortened(str(unknown.get("type")), 60))
+                raise unreadable_answer(f"'{sort}' is unknown, and may be a tool call")
+            pending += value.values()
+
+
+def text_block(text: str) -> JsonObject:
+    return {"type": "text", "text": text}
+
+
+def words_of(block: JsonObject) -> str:
+    """The text of a text block, or the reasoning of a thinking block."""
+    words = block.get(block["type"])
+    if words is not None and not isinstance(words, str):
+        raise unreadable_answer("a block's text is not a string")
+    return words or ""
+
+
+def set_apart(line: str, text_before: str) -> str:
+    """Clients join text blocks with nothing between them, so a line brings its own breaks."""
+    return f"\n\n{line}\n\n" if text_before and not text_before.endswith("\n") else f"{line}\n\n"

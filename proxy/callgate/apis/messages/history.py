@@ -1,0 +1,112 @@
+"""A request's `messages`: their checks, what callgate reads in them, and what a follow-up adds."""
+
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from callgate.apis.messages.tool_use import write_call
+from callgate.apis.shapes import OBJECT, TEXT, Shape, either, many, never, record, tagged
+from callgate.calls import Turn
+from callgate.jsontext import JsonObject
+
+_CODES = {
+    "[]:unknown": "unknown_message_fields",
+    "[].content": "invalid_message_content",
+    "[].content:type": "invalid_message",
+    "[].content[]:unknown": "unknown_tool_call_fields",
+    **{f"[].content[].{key}": "invalid_message" for key in ("id", "name", "input", "tool_use_id")},
+}
+_TOOL_USE_EXTRAS = dict.fromkeys(("type", "cache_control", "caller", "toolset_name", "extra_content"), Any)
+
+
+def _shape(*, strict: bool) -> Shape:
+    checked = {
+        "text": record({"text": str}),
+        "tool_use": record(
+            {"id": TEXT, "name": TEXT, "input": OBJECT}, _TOOL_USE_EXTRAS if strict else {}, closed=strict
+        ),
+        "tool_result": record(
+            {"tool_use_id": TEXT},
+            {"content": either(str, many(record({"type": str})), None), "is_error": bool | None},
+        ),
+        "thinking": record({"thinking": str}),
+        "image": record({"source": OBJECT}),
+        "tool_addition": record({"tool": OBJECT}),
+        "compaction": record({}, {"tool_changes": many(record({"tool": OBJECT})) | None}),
+    }
+
+    def other_block(block: object) -> None:
+        """The API gains block types often, so the rest are the backend's to judge."""
+        if not isinstance(block, dict) or not isinstance(block.get("type"), str) or block["type"] in checked:
+            raise ValueError("a content block is an object with a `type`")
+
+    content = either(str, many(either(tagged("type", checked), Annotated[Any, AfterValidator(other_block)])))
+    further = {"tool_calls": never("a call is a `tool_use` block here")}
+    if strict:
+        further = dict.fromkeys(("clear_at", "output_config"), Any)
+    # A system message in mid-conversation may do no more than change `output_config`.
+    roles = {
+        role: record({"role": Literal[role], "content": content}, further, closed=strict)
+        for role in ("user", "assistant")
+    }
+    roles["system"] = record({"role": str}, {"content": content, **further}, closed=strict)
+    return Shape(many(tagged("role", roles), least=1), "invalid_message", _CODES)
+
+
+_SHAPES = {strict: _shape(strict=strict) for strict in (False, True)}
+
+
+def check_messages(messages: object, *, strict: bool) -> None:
+    _SHAPES[strict].check(messages, "messages")
+
+
+def inline_tools(messages: Sequence[JsonObject]) -> list[object]:
+    """Tools that are defined in mid-conversation, each in the form of an entry of `tools`."""
+    changes = []
+    for message in messages:
+        if type(content := message.get("content")) is list:
+            for block in content:
+                if block["type"] == "tool_addition":
+                    changes.append(block["tool"])
+                elif block["type"] == "compaction":
+                    changes += [change["tool"] for change in block.get("tool_changes") or ()]
+    return [change["definition"] for change in changes if "definition" in change]
+
+
+def last_user_text(messages: Sequence[JsonObject]) -> str:
+    """Tool results come in user messages too, and are skipped."""
+    for message in reversed(messages):
+        if message["role"] == "user" and (text := _text_of(message["content"])):
+            return text
+    return ""
+
+
+def follow_up_messages(
+    turn: Turn, results: Sequence[str], toolset_members: Collection[str]
+) -> list[JsonObject]:
+    uses = [write_call(call, toolset_members) for call in turn.calls]
+    # Signed thinking must keep its place among the calls.
+    placed = [
+        (call.wire.get("position", len(turn.said)), use) for call, use in zip(turn.calls, uses, strict=True)
+    ]
+    placed += enumerate(turn.said)
+    blocks = [block for _, block in sorted(placed, key=lambda pair: pair[0]) if not _is_blank(block)]
+    answers = [_tool_result(use, result) for use, result in zip(uses, results, strict=True)]
+    return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
+
+
+def _text_of(content: str | list[JsonObject]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(block["text"] for block in content if block["type"] == "text")
+
+
+def _is_blank(block: JsonObject) -> bool:
+    """Anthropic refuses a text block of nothing but whitespace."""
+    return block["type"] == "text" and not block["text"].strip()
+
+
+def _tool_result(use: JsonObject, result: str) -> JsonObject:
+    toolset = {"toolset_name": use["toolset_name"]} if "toolset_name" in use else {}
+    return {"type": "tool_result", "tool_use_id": use["id"], "content": result, **toolset}

@@ -1,0 +1,194 @@
+"""The policy file's model. Its `tools` section is in rule.py, and `server_tools` in server_tools.py."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import SplitResult, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from callgate.kinds import Kind
+from callgate.policy.rule import DecisionName, Glob, Requirement, ToolSettings
+from callgate.policy.server_tools import ServerToolsSettings
+from callgate.policy.units import Count, Duration, Many, Section, Size, Text, Value, Variable
+
+__all__ = ["BackendEntry", "Example", "Limits", "PolicyFile", "Requirement"]
+
+_MIB = 1024 * 1024
+
+
+def _split_url(url: str) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        is_http = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_http = False
+    if not is_http or re.search(r"[\s\x00-\x1f]", url):
+        raise ValueError("expected an http:// or https:// URL")
+    if parts.username is not None:
+        raise ValueError("expected a URL with no user or password: secrets are named, never written")
+    return parts
+
+
+def _base_url(url: str) -> str:
+    parts = _split_url(url)
+    if parts.query or parts.fragment:
+        raise ValueError("expected a URL with no `?` or `#`")
+    return url
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it. Extensions and desktop apps have schemes of their own."""
+    origin = text.lower().removesuffix("/")
+    if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#@*,\s]+", origin):
+        raise ValueError("expected an origin with no path or wildcard, such as https://chat.example.org")
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin)
+
+
+def _route(text: str) -> str:
+    route = re.fullmatch(r"(?i)(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS) +(/[^\s*?#]*\*?)", text)
+    if not route:
+        raise ValueError('expected a method and a path, such as "GET /slots" or "POST /slots/*"')
+    return f"{route[1].upper()} {route[2]}"
+
+
+def _version(value: object) -> int:
+    if str(value) not in ("1", "1.0"):
+        raise ValueError("expected 1, the only version there is")
+    return 1
+
+
+_Url = Annotated[str, AfterValidator(_base_url)]
+_Seconds = Annotated[Duration, Field(gt=0)]
+_Bytes = Annotated[Size, Field(gt=0)]
+
+
+class BackendEntry(Section):
+    name: Text = "default"
+    """For rules, logs and metrics."""
+    url: _Url
+    kind: Kind | None = None
+    """Left out, it is recognised from the backend's answers."""
+    external: bool | None = None
+    """Whether it is an external provider. Left out: true for a generic backend on https."""
+    models: Many[Glob] = ()
+    """Globs on the models that it serves. Left out: any."""
+    api_key_env: Variable | None = None
+    """The variable that holds its key."""
+    ca_file: Text | None = None
+    """Certificates to trust for it, in PEM."""
+
+
+class CallerEntry(Section):
+    name: Text
+    key_env: Variable
+    """The variable that holds the caller's key."""
+
+
+class ApproverEntry(Section):
+    name: Text
+    token_env: Variable
+    """The variable that holds the approver's token."""
+
+
+class RequestSettings(Section):
+    profile: Literal["standard", "strict"] = "standard"
+    """`strict` also refuses what a backend would serve or ignore against the API's rules."""
+    allow_routes: Many[Annotated[str, AfterValidator(_route)]] = ()
+    """Further routes to pass through, such as "GET /slots". A path may end in `*`."""
+    cors_origins: Many[Annotated[str, AfterValidator(_origin)]] = ()
+    """The web pages that may send requests."""
+
+
+class WebhookEntry(Section):
+    url_env: Variable
+    """The variable that holds its URL."""
+    format: Literal["json", "slack"] = "json"
+    secret_env: Variable | None = None
+    """The variable that holds the secret that signs each delivery."""
+
+
+class ApprovalSettings(Section):
+    timeout: _Seconds | None = None
+    """How long a call waits for an answer. Left out: 10m, or 4m on Messages."""
+    heartbeat: _Seconds = 15.0
+    """The longest silence in a stream."""
+    caller_may_approve: bool = False
+    """Let a caller allow what the operator's rules hold."""
+    console_url: _Url | None = None
+    """Where approvers reach the console, for links."""
+    webhooks: Many[WebhookEntry] = ()
+
+
+class Limits(Section):
+    request_body: _Bytes = 32 * _MIB
+    nesting: Annotated[int, Field(ge=140, le=250)] = 200
+    """Levels of nesting in a request."""
+    turn_calls: _Bytes = 4 * _MIB
+    """All the calls of one turn."""
+    pending_approvals: Count = 10_000
+    pending_bytes: _Bytes = 1024 * _MIB
+    """The requests of all pending approvals."""
+    backend_silence: _Seconds = 600.0
+    backend_connect: _Seconds = 10.0
+    backend_response: _Bytes = 64 * _MIB
+    """A whole answer, or one event of a stream."""
+    body_read: _Seconds = 60.0
+    """How long a client may take to send its request."""
+    client_send: _Seconds = 60.0
+    """How long a client may leave its reply unread."""
+    requests: Count = 20_000
+    """Requests in progress at once."""
+    drain: Duration = 25.0
+    """How long replies may go on after SIGTERM."""
+
+
+class Example(Section):
+    """A call, and the decision that the policy must give it."""
+
+    name: Text | None = None
+    tool: Text
+    args: dict[str, Value] = {}
+    caller: Text | None = None
+    backend: Text | None = None
+    """Left out: the first backend."""
+    parameters: dict[str, Value] | None = None
+    """The tool's JSON Schema. Left out, every argument counts as declared."""
+    expect: DecisionName
+    rule: Text | None = None
+    """The rule that must decide."""
+
+
+class PolicyFile(Section):
+    """A callgate policy."""
+
+    version: Annotated[Literal[1], BeforeValidator(_version)]
+    backends: Many[BackendEntry] = ()
+    """A request goes to the first whose `models` matches. Left out: --upstream."""
+    callers: Many[CallerEntry] = ()
+    """When set, a request needs one of their keys."""
+    approvers: Many[ApproverEntry] = ()
+    requests: RequestSettings = RequestSettings()
+    approvals: ApprovalSettings = ApprovalSettings()
+    tools: ToolSettings = ToolSettings(default="allow")
+    limits: Limits = Limits()
+    server_tools: ServerToolsSettings | None = None
+    tests: Many[Example] = ()
+    """Run at each load: a policy that fails one isn't used."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_bare_keys(cls, keys: Any) -> Any:
+        """A section whose lines are all commented out is empty. An empty `tools` still needs its default."""
+        if not isinstance(keys, dict):
+            return keys
+        bare = {key for key in ("requests", "approvals", "tools", "limits") if keys.get(key, {}) is None}
+        return keys | {key: {} for key in bare}
+
+    @field_validator("backends")
+    @classmethod
+    def _names_differ(cls, backends: tuple[BackendEntry, ...]) -> tuple[BackendEntry, ...]:
+        names = [backend.name for backend in backends]
+        repeated = next((name for name in names if names.count(name) > 1), None)
+        if repeated:
+            raise ValueError(f"expected each to have a `name` of its own, but two are called `{repeated}`")
+        return backends

@@ -1,0 +1,66 @@
+"""From a file to a policy, or to a SetupError that lists all that is wrong with it."""
+
+import hashlib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from callgate.errors import SetupError
+from callgate.policy.document import Document, Problem, Unreadable
+from callgate.policy.file import PolicyFile
+from callgate.policy.policy import Policy
+from callgate.policy.problems import report, validation_problems
+from callgate.visible import visible
+
+MAX_FILE_BYTES = 4 * 1024 * 1024
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def load_policy(path: Path) -> Policy:
+    try:
+        with path.open("rb") as stream:
+            text = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise SetupError(f"{path}: the policy can't be read: {error.strerror}") from None
+    return parse_policy(text, str(path))
+
+
+def parse_policy(text: bytes, name: str) -> Policy:
+    """`name` is what messages call the file."""
+    if len(text) > MAX_FILE_BYTES:
+        raise SetupError(f"{name}: expected a policy of at most {MAX_FILE_BYTES // 1024**2} MiB")
+    try:
+        document = Document(text)
+    except Unreadable as error:
+        raise SetupError(report(name, [error.problem])) from None
+    if document.value is None:
+        raise SetupError(report(name, [Problem(1, (), "the file is empty; expected at least `version: 1`")]))
+    try:
+        file = PolicyFile.model_validate(document.value)
+    except ValidationError as error:
+        raise SetupError(report(name, document.problems + validation_problems(error, document))) from None
+    policy = Policy(file, hashlib.sha256(text).hexdigest()[:16])
+    if problems := document.problems:
+        raise SetupError(report(name, problems))
+    return policy
+
+
+def default_policy() -> Policy:
+    """In force when the operator gives none: every valid call is allowed."""
+    return parse_policy(b"version: 1\n", "the default policy")
+
+
+def preset_paths() -> dict[str, Path]:
+    # A wheel carries the repository's policies/ as callgate/presets/.
+    in_wheel = _PACKAGE / "presets"
+    folder = in_wheel if in_wheel.is_dir() else _PACKAGE.parent.parent / "policies"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def preset_path(name: str) -> Path:
+    paths = preset_paths()
+    path = paths.get(name.removesuffix(".yaml"))
+    if path is None:
+        raise SetupError(f"There is no preset `{visible(name)}`. The presets are: {', '.join(paths)}.")
+    return path

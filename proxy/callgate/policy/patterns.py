@@ -1,0 +1,97 @@
+"""Many globs and regexes, matched in one pass and in linear time.
+
+Each pattern belongs to some rules, given as the bits of an integer. A match gives the bits of all that hit.
+"""
+
+import re
+from collections import defaultdict
+
+import re2
+
+_MEMORY = 256 * 1024 * 1024  # A ceiling: RE2 takes only what it needs.
+_GLOB_PIECE = re.compile(r"\*+|\?|\[!?+(?:\][^\]]*+|[^\]]++)\]|[^*?\[]+|\[")
+_WILDCARD = re.compile(r"[*?\[]")
+_ANYTHING = "(?s:.*)"
+
+
+def _options() -> re2.Options:
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    options.max_mem = _MEMORY
+    return options
+
+
+def check_regex(pattern: str) -> str:
+    try:
+        re2.compile(pattern, _options())
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        raise ValueError(
+            f"expected an RE2 regex, which has no lookaround or backreferences ({cause})"
+        ) from None
+    return pattern
+
+
+def glob_regex(glob: str) -> str:
+    """`*` is any text, slashes and newlines too; `?` is one character; `[a-c]` and `[!a-c]` are classes."""
+    return f"(?s:{''.join(map(_piece_regex, _GLOB_PIECE.findall(glob)))})"
+
+
+def _piece_regex(piece: str) -> str:
+    if piece[0] in "*?":
+        return ".*" if piece[0] == "*" else "."
+    if piece[0] != "[" or piece == "[":
+        return str(re2.escape(piece))
+    negated = piece[1] == "!"
+    members = re.findall(r"(?s)(.)(?:-(.))?", piece[1 + negated : -1])
+    ranges = (sorted((first, last or first)) for first, last in members)
+    inside = "".join(rf"\x{{{ord(low):x}}}-\x{{{ord(high):x}}}" for low, high in ranges)
+    return f"[{'^' * negated}{inside}]"
+
+
+class Patterns:
+    """Add patterns, `compile` once, then `match` whole texts."""
+
+    def __init__(self, *, any_case: bool = False) -> None:
+        self.bits = 0  # Of every pattern added.
+        self._any_case = any_case
+        self._literals: defaultdict[str, int] = defaultdict(int)
+        self._regexes: defaultdict[str, int] = defaultdict(int)
+        self._set: re2.Set | None = None
+        self._bits_by_index: list[int] = []
+
+    def add_glob(self, glob: str, bits: int) -> None:
+        glob = glob.lower() if self._any_case else glob
+        if _WILDCARD.search(glob):
+            self.add_regex(glob_regex(glob), bits)
+        else:
+            self.bits |= bits
+            self._literals[glob] |= bits
+
+    def add_regex(self, regex: str, bits: int) -> None:
+        self.bits |= bits
+        self._regexes[regex] |= bits
+
+    def compile(self) -> None:
+        if not self._regexes:
+            return
+        # RE2 reports running out of memory as "no match". One pattern that always matches tells them apart.
+        self._regexes[_ANYTHING] |= 0
+        self._set = re2.Set.FullMatchSet(_options())
+        for regex in self._regexes:
+            self._set.Add(regex)
+        self._set.Compile()
+        self._bits_by_index = list(self._regexes.values())
+
+    def match(self, text: str) -> int:
+        if self._any_case:
+            text = text.lower()
+        bits = self._literals.get(text, 0)
+        if self._set is not None:
+            indexes = self._set.Match(text.encode())
+            if not indexes:
+                raise MemoryError("the policy's patterns need more memory than RE2 may take")
+            for index in indexes:
+                bits |= self._bits_by_index[index]
+        return bits

@@ -1,0 +1,154 @@
+"""The `tools` section of the policy file: its rules, and what decides when none matches."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from callgate.policy.patterns import check_regex
+from callgate.policy.units import Many, Section, Some, Text, Value
+
+DecisionName = Literal["allow", "ask", "deny"]
+
+
+def _one_entry(text: str) -> str:
+    """`command: rm, mv` is one entry to YAML, which would never match."""
+    if re.search(r",(\s|$)", text):
+        raise ValueError("expected one entry; write several as a list, in brackets: [a, b]")
+    return text
+
+
+def _command(text: str) -> str:
+    words = text.split()
+    if not words or words[0].startswith("-"):
+        raise ValueError("expected a program's name, then any words that follow it")
+    if re.search(r"[*?]", text):
+        raise ValueError(
+            "expected whole words; any words may follow them, and wildcards belong in `operands`"
+        )
+    if re.search(r"""[|&;<>()$`\\"']""", text):
+        raise ValueError(
+            "expected the plain words of one command; each command of a line is decided on its own"
+        )
+    return " ".join(words)
+
+
+def _flag(text: str) -> str:
+    if not re.fullmatch(r"--?[^-\s*][^\s*]*", text):
+        raise ValueError("expected one flag, such as -r or --recursive")
+    return text
+
+
+def _rooted(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("expected an absolute path, such as /workspace")
+    return path
+
+
+def _bare_key(value: object) -> object:
+    return {} if value is None else value
+
+
+Glob = Annotated[Text, AfterValidator(_one_entry)]
+_Command = Annotated[Glob, AfterValidator(_command)]
+_Flag = Annotated[Glob, AfterValidator(_flag)]
+
+
+class ArgumentTest(Section):
+    equals: Value = None
+    """This very value."""
+    one_of: Some[Value] = Field((), alias="in")
+    """One of these values."""
+    glob: Some[Text] = ()
+    """Text that one of these globs matches."""
+    not_glob: Some[Text] = ()
+    """Text that none of these globs matches."""
+    regex: Some[Annotated[Text, AfterValidator(check_regex)]] = ()
+    """Text that one of these RE2 expressions matches, whole."""
+    under: Some[Glob] = ()
+    """A path in one of these folders, after `..` is resolved."""
+
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("expected one of `equals`, `in`, `glob`, `not_glob`, `regex` or `under`")
+        return self
+
+
+class Rule(Section):
+    name: Text | None = None
+    """Shown to approvers and in the audit log."""
+    decision: DecisionName
+    reason: Text | None = None
+    """Told to the model on a denial, and to the approver."""
+    tool: Some[Glob] = ()
+    """Globs on the tool's name, in any letter case."""
+    caller: Some[Glob] = ()
+    """Globs on the caller's name."""
+    backend: Some[Glob] = ()
+    """Globs on the backend's name."""
+    args: Annotated[dict[str, ArgumentTest], Field(min_length=1)] = {}
+    """A test for each named argument."""
+    command: Some[_Command] = ()
+    """The leading whole words of a command in a shell line."""
+    flags: Some[_Flag] = ()
+    """The command has one of these flags."""
+    except_flags: Some[_Flag] = ()
+    """The command has none of these flags."""
+    operands: Some[Glob] = ()
+    """Globs on the command's other words: all must match for `allow`, any for `ask` and `deny`."""
+    except_operands: Some[Glob] = ()
+    """Globs on operands that don't count as a match of `operands`."""
+
+    @property
+    def is_about_commands(self) -> bool:
+        return bool(self.command or self.flags or self.except_flags or self.operands)
+
+    @model_validator(mode="after")
+    def _conditions_fit(self) -> Self:
+        if self.decision == "allow" and self.is_about_commands and not self.command:
+            raise ValueError("expected a `command`: without it, this rule would allow any program")
+        if self.except_operands and not self.operands:
+            raise ValueError('expected `operands` beside `except_operands`; ["*"] matches any')
+        return self
+
+
+class CodeTool(Section):
+    shell: Text | None = None
+    """The argument that is a shell line."""
+
+
+class Requirement(Section):
+    tool: Some[Glob]
+    """Globs on the tool's name."""
+    when: dict[str, Some[Value]] = {}
+    """The values of other arguments under which the fields are required."""
+    fields: Some[Glob]
+    """The arguments that a call must have."""
+
+
+class ToolSettings(Section):
+    default: DecisionName
+    """The decision when no rule matches."""
+    code_default: DecisionName | None = None
+    """The same for code tools. Left out: `default`, but at least ask once a `command` rule asks or denies."""
+    shell: Literal["posix", "other"] = "posix"
+    """With `other` (cmd, PowerShell), no line is understood."""
+    workdir: Annotated[str, AfterValidator(_rooted)] | None = None
+    """What a relative path is relative to."""
+    code: dict[str, Annotated[CodeTool, BeforeValidator(_bare_key)]] = {}
+    """More code tools, by name."""
+    rules: Many[Rule] = ()
+    """The strictest matching rule wins, in any order."""
+    repair: bool = True
+    """Check each call against its tool's schema, and mend it where nothing is invented."""
+    require: Many[Requirement] = ()
+    """Arguments that a call needs beyond those of its schema."""
+
+    @model_validator(mode="after")
+    def _folders_are_placed(self) -> Self:
+        folders = (folder for rule in self.rules for test in rule.args.values() for folder in test.under)
+        relative = next((folder for folder in folders if not folder.startswith(("/", "~"))), None)
+        if relative and not self.workdir:
+            raise ValueError(f"expected a `workdir`, since `under: {relative}` is a relative path")
+        return self

@@ -1,0 +1,122 @@
+"""The kinds of value that a policy file is made of, read the ways that people write them."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    WithJsonSchema,
+)
+
+from callgate import jsontext
+
+_SECONDS = {
+    **dict.fromkeys(["ms"], Decimal("0.001")),
+    **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], Decimal(1)),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], Decimal(60)),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], Decimal(3600)),
+    **dict.fromkeys(["d", "day", "days"], Decimal(86400)),
+}
+_LONGEST_DURATION = 365 * 86400
+_BYTES = {
+    "": 1,
+    "b": 1,
+    **{f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)},
+    **{f"{prefix}{end}": 1024**power for power, prefix in enumerate("kmgt", 1) for end in ("i", "ib")},
+}
+_AMOUNT = r"([0-9]{1,20}(?:\.[0-9]{1,20})?) *([a-z]*)"
+_DURATION = re.compile(r"[0-9.]+|(?:[0-9.]++ *+[a-z]++ *+){1,5}")
+
+_Item = TypeVar("_Item")
+
+
+class Section(BaseModel):
+    """A mapping in the file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from `600`, `10m` or `1h30m`. Raises ValueError."""
+    text = _spelling(value)
+    amounts = re.findall(_AMOUNT, text) if _DURATION.fullmatch(text) else []
+    is_whole = amounts and not re.sub(_AMOUNT, "", text).strip()
+    if not is_whole or any(unit not in _SECONDS for _, unit in amounts):
+        raise ValueError("expected a duration, such as 600, 90s, 10m or 1h30m")
+    seconds = float(sum(Decimal(number) * _SECONDS[unit] for number, unit in amounts))
+    if seconds > _LONGEST_DURATION:
+        raise ValueError("expected a duration of a year at most")
+    return seconds
+
+
+def parse_size(value: object) -> int:
+    """Bytes, from `4096`, `500kB` or `32MiB`. Raises ValueError."""
+    amount = re.fullmatch(_AMOUNT, _spelling(value))
+    if not amount or amount[2] not in _BYTES:
+        raise ValueError("expected a size, such as 4096, 500kB, 32MiB or 1GiB")
+    return int(Decimal(amount[1]) * _BYTES[amount[2]])
+
+
+def _spelling(value: object) -> str:
+    return str(value).strip().lower() if isinstance(value, str | int | float | Decimal) else ""
+
+
+def _as_written(value: object) -> object:
+    """`-9`, `1.10` and `true` are words too. The YAML reader makes no number that would print differently."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float | Decimal) else value
+
+
+def _not_a_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a whole number")
+    return value
+
+
+def _listed(value: object) -> object:
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _as_in_a_call(value: object) -> Any:
+    return jsontext.loads_exact(jsontext.dumps(value))
+
+
+def _one_or_many(schema: Any, handler: Any) -> dict[str, Any]:
+    many = handler(schema)
+    return {"anyOf": [many, many["items"]]}
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("expected the name of an environment variable, such as CI_KEY")
+    return name
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
+
+Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
+Size = Annotated[int, BeforeValidator(parse_size), _NUMBER_OR_TEXT]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_a_boolean)]
+Text = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(_as_written),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
+Variable = Annotated[str, AfterValidator(_variable)]
+Value = Annotated[Any, AfterValidator(_as_in_a_call)]
+
+_LIST_OR_ITEM = GetPydanticSchema(get_pydantic_json_schema=_one_or_many)
+
+# A single item stands for a list of one. `Some` is never empty: an empty condition would match all or nothing.
+Many = Annotated[tuple[_Item, ...], BeforeValidator(_listed), _LIST_OR_ITEM]
+Some = Annotated[tuple[_Item, ...], Field(min_length=1), BeforeValidator(_listed), _LIST_OR_ITEM]

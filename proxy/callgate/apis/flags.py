@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from callgate.apis.base import ApiRequest
 from callgate.apis.checks import Field, Rule, invalid
-from callgate.apis.shapes import described, integer, many, never, quoted, record, text
+from callgate.apis.shapes import FALSE, described, integer, many, never, quoted, record, text
 from callgate.calls import Tool, ToolChoice
 from callgate.errors import Refusal
 from callgate.jsontext import JsonObject
@@ -25,7 +25,7 @@ _MODE = Field(described(Literal["auto", "route"], "`auto` or `route`, or left ou
 _DIMENSIONS = ("account", "service", "upstream_api", "model_name", "team", "group", "company", "provider")
 _ROUTING = {
     "channel": described(Literal["sync"] | None, "`sync`: there is no batch channel"),
-    "latency_tolerant": described(Literal[False] | None, "false: there is no batch channel"),
+    "latency_tolerant": described(FALSE | None, "false: there is no batch channel"),
     "priority": Literal["interactive", "normal", "bulk"] | None,
 }
 
@@ -46,7 +46,7 @@ _FIELDS = {
     "tool_call_timeout": Field(integer(1)),
     **dict.fromkeys(("provider_id", "provider_type"), _STRING),
     **dict.fromkeys(("mode", "orchestration", "orchestration_mode"), _MODE),
-    "include_orchestration_trace": Field(described(Literal[False], "false: there is no orchestration here")),
+    "include_orchestration_trace": Field(described(FALSE, "false: there is no orchestration here")),
     "attribution": Field(record({}, dict.fromkeys(_DIMENSIONS, str | None), closed=True), absent=()),
     "routing": Field(record({}, _ROUTING, closed=True), absent=()),
     **_WITHOUT_EFFECT,

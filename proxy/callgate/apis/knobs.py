@@ -1,11 +1,13 @@
 """Top-level fields that several APIs share: OpenAI's sampling knobs, and each backend kind's own."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
+from pydantic import AfterValidator
 from pydantic import Field as Limits
 
-from callgate.apis.checks import BLANK, Field
-from callgate.apis.shapes import OBJECT, described, either, integer, many, number, record, text
+from callgate import jsontext
+from callgate.apis.checks import BLANK, Field, Request, drop, put
+from callgate.apis.shapes import FALSE, OBJECT, described, either, integer, many, number, record, text
 
 _MOST_TOKENS = 1_048_576
 _INT64 = 2**63
@@ -77,16 +79,30 @@ LLAMA_CPP_FIELDS = {
     # It also takes text for a token, `false` for a ban, and a list of pairs.
     "logit_bias": Field(
         described(
-            either(
-                dict[str, Annotated[float, Limits(ge=-100, le=100)] | Literal[False]], many(many(Any, 2, 2))
-            ),
+            either(dict[str, Annotated[float, Limits(ge=-100, le=100)] | FALSE], many(many(Any, 2, 2))),
             "an object of tokens and -100 to 100, or a list of such pairs",
         ),
         absent=({}, []),
     ),
 }
 
-TRANSFORMERS_FIELDS = {"generation_config": Field(str), "chat_template_kwargs": _SETTINGS}
+
+def _check_generation_config(config: str) -> str:
+    """transformers hands these settings to `generate` as they are."""
+    settings = jsontext.loads_exact(config)
+    if not isinstance(settings, dict):
+        raise ValueError("send a JSON object, as a string")
+    if settings.keys() & {"custom_generate", "trust_remote_code"}:
+        raise ValueError("leave out `custom_generate` and `trust_remote_code`, which load code")
+    if settings.get("num_return_sequences") not in (None, 1):
+        raise ValueError("leave out `num_return_sequences`, since only one answer comes back")
+    return config
+
+
+TRANSFORMERS_FIELDS = {
+    "generation_config": Field(Annotated[str, AfterValidator(_check_generation_config)]),
+    "chat_template_kwargs": _SETTINGS,
+}
 
 # What vLLM, Ollama and the hosted APIs add. They differ on the values, and check them themselves.
 GENERIC_FIELDS = dict.fromkeys(
@@ -99,3 +115,33 @@ GENERIC_FIELDS = dict.fromkeys(
     ),
     _ANY,
 )
+
+
+def adapt_sampling(request: Request) -> None:
+    """Restate `SAMPLING_FIELDS`, once checked, in the forms that this backend takes."""
+    body, kind = request.body, request.target.kind
+    if kind == "llama.cpp":
+        if "n_cmpl" in body:  # Its own name for `n`, which wins.
+            put(request, "n", body["n_cmpl"])
+            drop(request, "n_cmpl")
+        return
+    for name in ("max_tokens", "max_completion_tokens"):
+        if body.get(name) == -1:  # Only llama.cpp reads it as "no limit".
+            drop(request, name)
+    if kind == "transformers" and "logit_bias" in body:  # It fails on an integer.
+        body["logit_bias"] = {token: float(bias) for token, bias in body["logit_bias"].items()}
+        request.original = None
+    if kind == "tgi":
+        _adapt_to_tgi(request)
+
+
+def _adapt_to_tgi(request: Request) -> None:
+    body = request.body
+    if body.get("top_p") in (0, 1):  # It refuses both ends: 1 is its default, and 0 is the likeliest token.
+        if body["top_p"] == 0:
+            put(request, "temperature", 0)
+        drop(request, "top_p")
+    if isinstance(body.get("stop"), str):
+        put(request, "stop", [body["stop"]])
+    if body.get("seed", 0) < 0:  # Its seeds are unsigned.
+        put(request, "seed", body["seed"] + 2 * _INT64)

@@ -8,8 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, NotRequired, Union
 
-from pydantic import Field, GetPydanticSchema, TypeAdapter, ValidationError, with_config
-from pydantic_core import ErrorDetails, SchemaValidator, core_schema
+from pydantic import (
+    AfterValidator,
+    Field,
+    GetCoreSchemaHandler,
+    GetPydanticSchema,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
+from pydantic_core import CoreSchema, ErrorDetails, SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
 from callgate.errors import Refusal
@@ -34,16 +42,21 @@ def either(*shapes: Any) -> Any:
     return Annotated[Union[shapes], Field(union_mode="left_to_right")]  # noqa: UP007
 
 
-def tagged(key: str, shapes: Mapping[str, Any]) -> Any:
-    """An object whose `key` picks its shape."""
-    return Annotated[
-        Any,
-        GetPydanticSchema(
-            lambda _, handler: core_schema.tagged_union_schema(
-                {tag: handler.generate_schema(shape) for tag, shape in shapes.items()}, key
-            )
-        ),
-    ]
+def tagged(key: str, shapes: Mapping[str, Any], *, others: bool = False) -> Any:
+    """An object whose `key` picks its shape. With `others`, any other string there passes unchecked."""
+
+    def build(_: object, handler: GetCoreSchemaHandler) -> CoreSchema:
+        choices = {tag: handler.generate_schema(shape) for tag, shape in shapes.items()}
+        return core_schema.tagged_union_schema(choices, key)
+
+    def require_other(tag: str) -> str:
+        if tag in shapes:
+            raise ValueError(tag)
+        return tag
+
+    known = Annotated[Any, GetPydanticSchema(build)]
+    other = record({key: Annotated[str, AfterValidator(require_other)]})
+    return either(known, described(other, "an object")) if others else known
 
 
 def described(shape: Any, expected: str) -> Any:
@@ -82,6 +95,13 @@ OBJECT: Any = described(
     Annotated[Any, GetPydanticSchema(lambda *_: core_schema.is_instance_schema(dict))], "an object"
 )
 TEXT: Any = text()
+# `Literal[False]` would take 0 as well.
+FALSE: Any = Annotated[
+    Any,
+    GetPydanticSchema(
+        lambda *_: core_schema.chain_schema([core_schema.bool_schema(), core_schema.literal_schema([False])])
+    ),
+]
 OPENAI_NAME: Any = described(
     Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], "1 to 64 letters, digits, `_` or `-`"
 )

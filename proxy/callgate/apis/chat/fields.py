@@ -1,0 +1,158 @@
+"""Chat's top-level fields, and what each kind of backend does with them."""
+
+from typing import Any, Literal
+
+from callgate.apis import knobs
+from callgate.apis.checks import (
+    BLANK,
+    CHECKED_APART,
+    STREAM,
+    STREAM_OPTIONS,
+    Field,
+    Fields,
+    Request,
+    Support,
+    drop,
+    invalid,
+    put,
+)
+from callgate.apis.shapes import (
+    FALSE,
+    OBJECT,
+    OPENAI_NAME,
+    described,
+    integer,
+    many,
+    never,
+    record,
+    tagged,
+)
+
+_ANY_OBJECT = {"type": "object"}
+_OWN_FORMATS = frozenset(
+    (
+        "grammar",
+        "json_schema",
+        "structured_outputs",
+        "guided_json",
+        "guided_regex",
+        "guided_choice",
+        "guided_grammar",
+    )
+)
+
+
+def _response_format(*, strict: bool) -> Any:
+    required = {"schema": OBJECT, "name": OPENAI_NAME} if strict else {"schema": OBJECT}
+    optional = {"name": str, "description": str | None, "strict": bool | None}
+    named_schema = record(required, optional, closed=strict)
+    formats = {
+        "text": record({"type": str}, closed=strict),
+        "json_object": record({"type": str}, {"schema": OBJECT | None}, closed=strict),
+        "json_schema": record({"type": str, "json_schema": named_schema}, closed=strict),
+    }
+    return tagged("type", formats)
+
+
+_SETTINGS = Field(OBJECT, absent=(BLANK, {}))
+
+_FIELDS = {
+    **knobs.SAMPLING_FIELDS,
+    "model": knobs.MODEL,
+    "messages": CHECKED_APART,
+    "tools": Field(Any, absent=([],)),
+    "tool_choice": Field(Any, absent=(BLANK, {})),
+    "parallel_tool_calls": Field(bool),
+    "stream": STREAM,
+    "stream_options": STREAM_OPTIONS,
+    "max_completion_tokens": knobs.TOKEN_LIMIT,
+    "logprobs": Field(bool, absent=(), neutral=(False,)),
+    "top_logprobs": Field(integer(0, 20), absent=(), neutral=(0,)),
+    "response_format": Field(
+        _response_format(strict=False),
+        strict=_response_format(strict=True),
+        absent=(BLANK, {}),
+        neutral=({"type": "text"},),
+    ),
+    "user": knobs.USER,
+    "metadata": knobs.METADATA,
+    "modalities": Field(many(Literal["text", "audio", "image"]), absent=(BLANK, []), neutral=(["text"],)),
+    "store": Field(bool, neutral=(False,)),
+    "reasoning_effort": Field(str, neutral=("none",)),
+    "service_tier": Field(str, neutral=("auto", "default")),
+    "include": Field(many(str), absent=(BLANK, [])),
+    # At OpenAI, an empty one turns the search on.
+    "web_search_options": Field(OBJECT, neutral=({},)),
+    **dict.fromkeys(("audio", "prediction", "reasoning", "moderation", "prompt_cache_options"), _SETTINGS),
+    **dict.fromkeys(
+        ("verbosity", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"), Field(str)
+    ),
+    "max_tool_calls": Field(integer(0), external_only=True),
+    "background": Field(described(FALSE, "false: a stored answer would hold unreleased calls")),
+    "functions": Field(never("declare them in `tools`"), absent=([],)),
+    "function_call": Field(
+        never("send `tool_choice`"), absent=(BLANK, "none", "auto"), code="invalid_functions"
+    ),
+}
+
+_LACKED_LOCALLY = frozenset({"audio", "modalities", "moderation"})
+_IGNORED_LOCALLY = frozenset(
+    (
+        *("reasoning_effort", "reasoning", "verbosity", "service_tier", "store", "prediction", "include"),
+        *("web_search_options", "safety_identifier"),
+        *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+    )
+)
+
+FIELDS = Fields(
+    _FIELDS,
+    {
+        "llama.cpp": Support(_LACKED_LOCALLY, _IGNORED_LOCALLY, knobs.LLAMA_CPP_FIELDS),
+        "transformers": Support(
+            _LACKED_LOCALLY | {"n", "logprobs", "top_logprobs", "response_format", "presence_penalty"},
+            _IGNORED_LOCALLY,
+            knobs.TRANSFORMERS_FIELDS,
+            refuses_unknown=True,
+        ),
+        "tgi": Support(_LACKED_LOCALLY | {"n", "logit_bias"}, _IGNORED_LOCALLY),
+        "generic": Support(own=knobs.GENERIC_FIELDS),
+    },
+)
+
+
+def check_fields(request: Request) -> None:
+    """Check the top level, and restate it in the forms that the backend takes."""
+    FIELDS.check(request)
+    knobs.adapt_sampling(request)
+    body = request.body
+    if "background" in body:
+        drop(request, "background")
+    if "top_logprobs" in body and not body.get("logprobs"):
+        if body["top_logprobs"]:
+            raise invalid("top_logprobs", "has no effect without `logprobs: true`. Send both, or neither")
+        drop(request, "top_logprobs")
+    if "response_format" in body:
+        _adapt_format(request)
+    if isinstance(body.get("user"), dict) and request.target.external:
+        put(request, "user", body["user"]["id"])
+
+
+def asks_for_format(request: Request) -> bool:
+    """Whether the answer's text must fit a schema or a grammar."""
+    body = request.body
+    if "response_format" in body and body["response_format"]["type"] != "text":
+        return True
+    return not _OWN_FORMATS.isdisjoint(body)
+
+
+def _adapt_format(request: Request) -> None:
+    given, kind = request.body["response_format"], request.target.kind
+    if given["type"] == "text":
+        if kind == "tgi":
+            drop(request, "response_format")
+        return
+    schema = (given["json_schema"] if given["type"] == "json_schema" else given).get("schema")
+    if kind == "tgi":  # The one form that all its versions read.
+        put(request, "response_format", {"type": "json", "value": schema or _ANY_OBJECT})
+    elif kind == "llama.cpp" and not schema:  # With no schema, it writes prose.
+        put(request, "response_format", {"type": "json_object", "schema": _ANY_OBJECT})

@@ -17,6 +17,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if parts.REQUIRED and reporter.stats.get("skipped"):
+        reporter.write_line("\nCALLGATE_REQUIRE_PARTS is set, so a skipped test fails the run.")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 @pytest.fixture(scope="session")
 def session_backend():
     with Backend() as backend:

@@ -23,6 +23,7 @@
 | turns.py | `Turn` and `Call`: what a model says, in the wire form of whichever API was asked. |
 | answers.py | `Answer`: exact bytes, pieces, pauses, stalls, cuts and gzip. |
 | asking.py | Request bodies for the three APIs, and `Reply`, which reads what came back. |
+| raw.py | `RawClient`, for requests that no HTTP library would send. |
 | data.py | The recordings and cases. |
 | parts.py | `require`, for a test that needs a real part. |
 | waiting.py | `eventually` and `free_port`. |

@@ -61,6 +61,21 @@ def signal_in(frame):
     return signal if signal.get("type") in ("tool_start", "tool_args", "tool_end") else None
 
 
+def read_until_held(frames):
+    """Read up to the next hold, and give its `tool_start` event."""
+    return next(s for s in map(signal_in, frames) if s and s.get("awaiting_confirmation"))
+
+
+def read_until_text(frames, text):
+    """Read a chat stream up to the frame that completes this text."""
+    seen = []
+    for frame in frames:
+        seen.append(frame)
+        if text in Reply.of(seen).text:
+            return
+    raise AssertionError(f"The stream ended without {text!r}: {seen}")
+
+
 @dataclass
 class Reply:
     """A finished response. `frames` holds a stream's events, or the one JSON body.
@@ -71,6 +86,11 @@ class Reply:
     status: int
     headers: httpx.Headers
     frames: list
+
+    @classmethod
+    def of(cls, frames):
+        """The rest of a stream that `Callgate.stream` opened."""
+        return cls(200, httpx.Headers(), list(frames))
 
     @property
     def json(self):

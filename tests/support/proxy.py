@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
@@ -102,9 +102,7 @@ class Callgate:
         `decide` answers each hold in the stream: "allow" or "deny" as its approver (the caller, or else
         the operator), or a function that is given the `tool_start` event.
         """
-        content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        sent = {"Content-Type": "application/json", **(headers or {})}
-        with self.http.stream("POST", path, content=content, headers=sent) as response:
+        with self._post(body, path, headers) as response:
             if not response.headers.get("content-type", "").startswith("text/event-stream"):
                 return Reply(response.status_code, response.headers, [json.loads(response.read())])
             frames = []
@@ -113,6 +111,18 @@ class Callgate:
                 if decide and (signal := signal_in(frame)) and signal.get("awaiting_confirmation"):
                     self._answer(signal, decide, headers)
             return Reply(response.status_code, response.headers, frames)
+
+    @contextmanager
+    def stream(self, body, path=CHAT, *, headers=None):
+        """A stream's frames as they arrive. Leaving the block early is a client that disconnects."""
+        with self._post(body, path, headers) as response:
+            assert response.status_code == 200, response.read()
+            yield frames_of(response)
+
+    def _post(self, body, path, headers):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        sent = {"Content-Type": "application/json", **(headers or {})}
+        return self.http.stream("POST", path, content=content, headers=sent)
 
     def _answer(self, hold, decide, headers):
         if callable(decide):

@@ -91,7 +91,7 @@ def reported_failure(
     report: object, status: int = HTTPStatus.BAD_GATEWAY, headers: Iterable[tuple[bytes, bytes]] = ()
 ) -> Failure:
     """A backend's own error, from any of the shapes that backends give it: nested, flat or bare text."""
-    fields = dict(report) if isinstance(report, dict) else {"message": report}
+    fields: JsonObject = dict(report) if isinstance(report, dict) else {"message": report}
     if isinstance(fields.get("error"), dict):
         fields = dict(fields["error"])
     texts = [fields.pop(key, None) for key in ("message", "error", "detail")]

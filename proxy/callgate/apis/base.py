@@ -123,3 +123,9 @@ class ApiRequest(ABC):
     @abstractmethod
     def relax_choice(self) -> None:
         """Let the model answer without a call, in `body` and in `choice`."""
+
+
+def set_apart(line: str, text_before: object) -> str:
+    """A line of callgate's as a paragraph of its own."""
+    gap = "\n\n" if text_before and not str(text_before).endswith("\n") else ""
+    return f"{gap}{line}\n\n"

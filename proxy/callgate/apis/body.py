@@ -15,15 +15,16 @@ _ROUNDED_INTEGER = re.compile(rb"\+(?<=\de\+)\d+[,\]}]")
 
 def read_body(raw: bytes, max_depth: int) -> tuple[JsonObject, bytes | None]:
     """The body, and its bytes if a backend can take them as they are."""
-    original: bytes | None = raw.removeprefix(BOM_UTF8)
+    raw = raw.removeprefix(BOM_UTF8)
+    original: bytes | None = raw
     try:
         try:
-            body = orjson.loads(original)
+            body = orjson.loads(raw)
         except orjson.JSONDecodeError:
             # llama-server answers 500 to half a surrogate pair, which is mended when written again.
-            body, original = jsontext.loads(original), None
+            body, original = jsontext.loads(raw), None
         if _ROUNDED_INTEGER.search(jsontext.dumps_within(body, max_depth)):
-            body = jsontext.loads_exact(raw.removeprefix(BOM_UTF8))
+            body = jsontext.loads_exact(raw)
     except ValueError as error:
         raise Refusal("invalid_json", f"The body can't be read as JSON: {error}.") from None
     if not isinstance(body, dict):

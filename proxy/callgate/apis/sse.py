@@ -13,6 +13,7 @@ from callgate.jsontext import JsonObject
 Event = tuple[bytes, bytes]  # Its name, which may be empty, and its data.
 
 DONE = b"[DONE]"
+END = b"data: [DONE]\n\n"
 
 # At six bytes for an escaped character, a piece and its frame stay under the 64 KiB that clients can take.
 PIECE_CHARACTERS = 8_000

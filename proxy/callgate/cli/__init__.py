@@ -1,0 +1,41 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from callgate.cli import approvals, demo, policy, serve
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="callgate", description="Hold each tool call of a model until a policy or a person allows it."
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for group in (serve, demo, policy, approvals):
+        group.add_commands(commands)
+    args = parser.parse_args(argv)
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"callgate {version('callgate')}")
+        return 0
+    if "run" not in args:
+        parser.print_help(sys.stderr)
+        return 2
+    return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from callgate.errors import SetupError
+
+    try:
+        return int(args.run(args))
+    except SetupError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED

@@ -1,5 +1,6 @@
 """The policy in force, which a reload replaces."""
 
+import time
 from collections.abc import Mapping
 
 from callgate.policy.policy import Policy
@@ -10,6 +11,9 @@ class LivePolicy:
     def __init__(self, policy: Policy, environ: Mapping[str, str]) -> None:
         self.policy = policy
         self.secrets = Secrets(policy.file, environ)
+        self.changed_at = 0.0  # When a reload last brought another policy.
 
     def replace(self, policy: Policy, secrets: Secrets) -> None:
+        if policy.hash != self.policy.hash:
+            self.changed_at = time.time()
         self.policy, self.secrets = policy, secrets

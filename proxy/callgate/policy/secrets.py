@@ -63,7 +63,9 @@ class SecretReader:
     def read(self, variable: str, purpose: str) -> str:
         value = self._environ.get(variable, "").strip()  # A secret made with `echo` ends in a newline.
         if not value:
-            self._problems.append(f"The environment variable {variable} is empty or not set; it is {purpose}.")
+            self._problems.append(
+                f"The environment variable {variable} is empty or not set; it is {purpose}."
+            )
         elif not value.isprintable():
             self._problems.append(f"The environment variable {variable} has a control character in it.")
             return ""
@@ -72,7 +74,9 @@ class SecretReader:
     def url(self, variable: str, purpose: str) -> str:
         value = self.read(variable, purpose)
         if value and not is_http_url(value):
-            self._problems.append(f"The environment variable {variable} must hold an http:// or https:// URL.")
+            self._problems.append(
+                f"The environment variable {variable} must hold an http:// or https:// URL."
+            )
         return value
 
     def key_ring(self, role: str, variables: list[tuple[str, str]]) -> KeyRing:

@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from callgate.apis import sse
-from callgate.apis.base import StreamReply
+from callgate.apis.base import StreamReply, set_apart
 from callgate.apis.chat.calls import read_answer, take_entries, wire_fragments
-from callgate.apis.chat.transcript import SIGNED_KEYS, Transcript, read_choices, set_apart
+from callgate.apis.chat.transcript import SIGNED_KEYS, Transcript, read_choices
 from callgate.calls import Call, Turn
 from callgate.errors import stream_cut, unreadable_answer
 from callgate.jsontext import JsonObject
 from callgate.visible import shortened, visible
-
-END = b"data: [DONE]\n\n"
 
 
 class ChatStream(StreamReply):
@@ -43,16 +41,23 @@ class ChatStream(StreamReply):
         choices = read_choices(chunk, "delta")
         if usage := chunk.get("usage"):
             self._usage = usage
+            if self._only_counts(choices):
+                self._usage_chunk = chunk
+                return b""
         if not choices:
-            return self._take_bare(chunk)
+            return self._relay_bare(chunk)
         chunk["id"] = (self._head or self._open(chunk))["id"]
         chunk["choices"] = relayed = [choice for choice in choices if self._take(choice, chunk)]
         return sse.frame(chunk) if relayed else b""
 
-    def _take_bare(self, chunk: JsonObject) -> bytes:
-        if chunk.get("usage"):
-            self._usage_chunk = chunk
-            return b""
+    def _only_counts(self, choices: list[JsonObject]) -> bool:
+        """A usage chunk has no choices or, from some providers, an empty one after the finish."""
+        return not choices or (
+            bool(self._finishing)
+            and not any(c.get("finish_reason") or any(_news(c["delta"])) for c in choices)
+        )
+
+    def _relay_bare(self, chunk: JsonObject) -> bytes:
         # Such as a provider's content filter results. With no `choices` at all, it would break clients.
         if "choices" not in chunk:
             return b""
@@ -124,15 +129,19 @@ class ChatStream(StreamReply):
         frames = [] if 0 in self._has_role else [self._write({})]
         for position, call in enumerate(released):
             frames += [self._write({"tool_calls": [entry]}) for entry in wire_fragments(call, position)]
+        usage = self._transcript.usage
         for index in sorted(self._has_role):
             chunk = self._finishes.get(index) or self._chunk({}, index)
             (choice,) = chunk["choices"]
             choice["finish_reason"] = self._transcript.finish_reason(choice["finish_reason"], released)
+            # A client that didn't ask for usage may not survive a chunk without choices.
+            if usage and (chunk.get("usage") or not self._usage_chunk):
+                chunk["usage"] = usage
             frames.append(sse.frame(chunk))
         if self._usage_chunk:
-            usage = {"id": self._head["id"], "choices": [], "usage": self._transcript.usage}
-            frames.append(sse.frame(self._head | self._usage_chunk | usage))
-        return b"".join((*frames, END))
+            ours = {"id": self._head["id"], "choices": [], "usage": usage}
+            frames.append(sse.frame(self._head | self._usage_chunk | ours))
+        return b"".join((*frames, sse.END))
 
     def fail(self, error: JsonObject) -> bytes:
         return sse.frame({"error": error})
@@ -157,6 +166,10 @@ class ChatStream(StreamReply):
         return self._head
 
 
+def _news(delta: JsonObject) -> list[Any]:
+    return [value for key, value in delta.items() if key != "role"]
+
+
 def _put_together(key: str, values: list[Any]) -> Any:
     if key in SIGNED_KEYS:
         return [block for blocks in values if isinstance(blocks, list) for block in blocks]
@@ -174,5 +187,7 @@ def _open_webui_status(event: JsonObject) -> JsonObject | None:
     if done:
         description = f"{name}: {event['outcome']}"
     else:
-        description = f"Waiting for approval of {name}" if event["awaiting_confirmation"] else f"Running {name}"
+        description = (
+            f"Waiting for approval of {name}" if event["awaiting_confirmation"] else f"Running {name}"
+        )
     return {"type": "status", "data": {"description": description, "done": done}}

@@ -34,7 +34,15 @@ def read_choices(answer: JsonObject, key: str) -> list[JsonObject]:
 
 
 class Transcript:
-    __slots__ = ("_cut_short", "_earlier_tokens", "_external", "_max_call_bytes", "_used_ids", "calls", "usage")
+    __slots__ = (
+        "_cut_short",
+        "_earlier_tokens",
+        "_external",
+        "_max_call_bytes",
+        "_used_ids",
+        "calls",
+        "usage",
+    )
 
     def __init__(self, max_call_bytes: int, *, external: bool) -> None:
         self._max_call_bytes = max_call_bytes
@@ -77,9 +85,3 @@ class Transcript:
         if isinstance(usage.get("completion_tokens"), int):
             self._earlier_tokens = usage["completion_tokens"]
         self.usage = usage
-
-
-def set_apart(line: str, text_before: object) -> str:
-    """A line of callgate's as a paragraph of its own."""
-    gap = "\n\n" if text_before and not str(text_before).endswith("\n") else ""
-    return f"{gap}{line}\n\n"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from callgate import jsontext
-from callgate.apis.base import WholeReply
+from callgate.apis.base import WholeReply, set_apart
 from callgate.apis.chat.calls import read_answer, take_entries, wire_call
-from callgate.apis.chat.transcript import TEXT_KEYS, Transcript, read_choices, set_apart
+from callgate.apis.chat.transcript import TEXT_KEYS, Transcript, read_choices
 from callgate.calls import Call, Turn
 from callgate.errors import unreadable_answer
 from callgate.jsontext import JsonObject

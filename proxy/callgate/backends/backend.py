@@ -1,0 +1,177 @@
+"""One backend: sending it a request, and reading its answer."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from http import HTTPStatus
+from typing import cast
+
+import httpx
+
+from callgate import jsontext
+from callgate.backends.headers import Headers, for_client
+from callgate.backends.recognise import Probe, recognise
+from callgate.errors import BackendFault, Failure, reported_failure
+from callgate.kinds import Kind
+from callgate.visible import shortened
+
+# llama-server has taken 7 s to answer a GET under load.
+PROBE_SECONDS = 15
+_PROBE_BYTES = 4 * 2**20
+_ERROR_BYTES = 2**20
+_ERROR_CHARACTERS = 2000
+
+IDENTITY = (b"accept-encoding", b"identity")
+JSON = (b"content-type", b"application/json")
+_CLOSE = (b"connection", b"close")
+_ABOUT_THE_BODY = frozenset((b"content-type", b"content-encoding", b"etag"))
+
+
+@dataclass(frozen=True, slots=True)
+class BackendSettings:
+    name: str
+    url: str  # Up to where `/v1` would start.
+    kind: Kind | None
+    external: bool | None
+    key: str | None = field(repr=False)
+    ca_file: str | None
+    connect_seconds: float
+
+
+class Backend:
+    def __init__(self, settings: BackendSettings, transport: httpx.AsyncBaseTransport) -> None:
+        self.settings = settings
+        self.name = settings.name
+        self._transport = transport
+        self._tls = settings.url.startswith("https:")
+        self._extensions = {"timeout": {"connect": settings.connect_seconds}}
+        self._url = lru_cache(maxsize=64)(lambda path: httpx.URL(settings.url + path))
+        self._recognising: asyncio.Task[None] | None = None
+        # A provider isn't probed: it is none of the programs that we could tell apart.
+        self.recognised = bool(settings.kind or settings.external)
+        self._become(settings.kind or "generic")
+
+    def _become(self, kind: Kind) -> None:
+        self.kind = kind
+        stated = self.settings.external
+        self.external = (self._tls and kind == "generic") if stated is None else stated
+        # llama-server drops its socket after each stream, though it promises to keep it. Behind another
+        # proxy it may not be recognised, and without TLS a new connection costs little.
+        self.reuses_after_stream = self._tls and kind != "llama.cpp"
+
+    async def recognise(self) -> None:
+        """Find out the kind, if the backend answers. Requests that come meanwhile share one attempt."""
+        if self._recognising is None or self._recognising.done():
+            self._recognising = asyncio.create_task(self._try_to_recognise())
+        await asyncio.shield(self._recognising)
+
+    async def _try_to_recognise(self) -> None:
+        with suppress(BackendFault):
+            if kind := await recognise(self.probe):
+                self._become(kind)
+                self.recognised = True
+
+    async def is_ready(self) -> bool:
+        """Does it answer, with its model loaded? One with no health route is ready if it answers at all."""
+        try:
+            probe = await self.probe("/health")
+        except BackendFault:
+            return False
+        return probe.status < HTTPStatus.INTERNAL_SERVER_ERROR or probe.status == HTTPStatus.NOT_IMPLEMENTED
+
+    async def probe(self, path: str, headers: Headers | None = None) -> Probe:
+        try:
+            async with asyncio.timeout(PROBE_SECONDS):
+                response = await self.send("GET", path, [*(headers or ()), IDENTITY])
+                body = await self.read(response, _PROBE_BYTES)
+        except TimeoutError:
+            raise self.silent(PROBE_SECONDS) from None
+        return Probe(response.status_code, response.headers.get("server", ""), body)
+
+    async def send(
+        self, method: str, path: str, headers: Headers, body: bytes = b"", *, stream: bool = False
+    ) -> httpx.Response:
+        """Whoever gets the response closes it. Nothing is sent twice: a failure doesn't prove it unsent."""
+        headers = [*headers, *self._credentials(path)]
+        if stream and not self.reuses_after_stream:
+            headers.append(_CLOSE)
+        url = self._url(path)
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=self._extensions)
+        try:
+            return await self._transport.handle_async_request(request)
+        except Exception as error:  # The transport lets some of aiohttp's own through.
+            raise self._unavailable(error) from error
+
+    def _credentials(self, path: str) -> Headers:
+        if not self.settings.key:
+            return []
+        key = self.settings.key.encode()
+        bearer = (b"authorization", b"Bearer " + key)
+        return [bearer, (b"x-api-key", key)] if path.startswith("/v1/messages") else [bearer]
+
+    async def read(self, response: httpx.Response, limit: int) -> bytes:
+        """The whole body, after which the response is closed."""
+        body = chunks(response)
+        pieces = []
+        size = 0
+        try:
+            async for chunk in body:
+                pieces.append(chunk)
+                if (size := size + len(chunk)) > limit:
+                    break
+        except Exception as error:
+            raise self._unavailable(error) from error
+        finally:
+            await close(response, body)
+        if size > limit:
+            raise BackendFault("backend_response_too_large", f"The backend's answer is over {limit} bytes.")
+        return b"".join(pieces)
+
+    async def failure(self, response: httpx.Response) -> Failure:
+        """The error that a response with an error's status stands for."""
+        headers = for_client(response.headers.raw, _ABOUT_THE_BODY)
+        return self.failure_from(response.status_code, await self.read(response, _ERROR_BYTES), headers)
+
+    def failure_from(self, status: int, body: bytes, headers: Headers) -> Failure:
+        if not HTTPStatus.BAD_REQUEST <= status < 600:
+            message = f"The backend {self.name} answered with status {status}; redirects aren't followed."
+            return BackendFault("backend_invalid_response", message)
+        if self.settings.key:  # Some repeat the key that they turned down.
+            body = body.replace(self.settings.key.encode(), b"[key]")
+        try:
+            report = jsontext.loads(body)
+        except ValueError:
+            report = shortened(body.decode(errors="replace").strip(), _ERROR_CHARACTERS)
+        return reported_failure(report, status, headers)
+
+    def silent(self, seconds: float) -> BackendFault:
+        message = f"The backend {self.name} sent nothing for {seconds:g} s."
+        return BackendFault("backend_timeout", message, status=HTTPStatus.GATEWAY_TIMEOUT)
+
+    def _unavailable(self, error: Exception) -> BackendFault:
+        # Its address, which the cause may name, is for the operator's log and not for a client.
+        fault = BackendFault("backend_unavailable", f"The backend {self.name} doesn't answer.")
+        fault.add_note(f"{type(error).__name__}: {shortened(str(error), 200)}")
+        return fault
+
+
+def chunks(response: httpx.Response) -> AsyncGenerator[bytes]:
+    """The body as it arrives. httpx's decoders are used only if the backend compressed it unasked."""
+    if "content-encoding" in response.headers:
+        return cast("AsyncGenerator[bytes]", response.aiter_bytes())
+    return raw_chunks(response)
+
+
+def raw_chunks(response: httpx.Response) -> AsyncGenerator[bytes]:
+    return cast("AsyncGenerator[bytes]", aiter(cast("httpx.AsyncByteStream", response.stream)))
+
+
+async def close(response: httpx.Response, body: AsyncGenerator[bytes]) -> None:
+    """Drops the connection if the body is unfinished, which is what frees the backend's slot."""
+    try:
+        await cast("httpx.AsyncByteStream", response.stream).aclose()
+        await body.aclose()
+    except Exception:  # How the connection ended is of no more use to anyone.
+        return

@@ -1,0 +1,103 @@
+"""`callgate serve`."""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from callgate.kinds import Kind
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise argparse.ArgumentTypeError("must be true or false")
+    return text.lower() in ("1", "true", "yes", "on")
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**16):
+        raise argparse.ArgumentTypeError("must be a number from 0 to 65535")
+    return int(text)
+
+
+def _kind(text: str) -> str:
+    if text not in get_args(Kind):
+        raise argparse.ArgumentTypeError(f"must be one of {', '.join(get_args(Kind))}")
+    return text
+
+
+class _Flag(NamedTuple):
+    read: Callable[[str], Any]
+    metavar: str | None
+    help: str
+
+
+_FLAGS = {
+    "upstream": _Flag(str, "URL", "the backend (default: http://127.0.0.1:8080)"),
+    "kind": _Flag(_kind, "KIND", f"{', '.join(get_args(Kind))} (default: recognised from its answers)"),
+    "external": _Flag(_switch, None, "the backend is a provider that someone else runs"),
+    "upstream_key_env": _Flag(str, "NAME", "the environment variable that holds the backend's key"),
+    "policy": _Flag(Path, "FILE", "the policy file; SIGHUP loads it again"),
+    "preset": _Flag(str, "NAME", "a ready policy: ask-code, coding-agent or read-only"),
+    "watch": _Flag(_switch, None, "load the policy again when its file changes"),
+    "host": _Flag(str, "HOST", "where the proxy listens (default: 127.0.0.1)"),
+    "port": _Flag(_port, "PORT", "(default: 8088)"),
+    "admin_host": _Flag(str, "HOST", "where the console, approvals and metrics are (default: 127.0.0.1)"),
+    "admin_port": _Flag(_port, "PORT", "(default: 8089)"),
+    "audit": _Flag(Path, "FILE", "append the audit log here, with arguments (default: standard output)"),
+    "store": _Flag(str, "URL", "redis://HOST, for approvals that replicas share (default: in memory)"),
+}
+
+
+def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = commands.add_parser(
+        "serve",
+        help="run the proxy",
+        description="Run the proxy.",
+        epilog="Each flag is also an environment variable: --admin-port is CALLGATE_ADMIN_PORT.",
+    )
+    for name, flag in _FLAGS.items():
+        option = f"--{name.replace('_', '-')}"
+        if flag.read is _switch:
+            parser.add_argument(option, action="store_const", const=True, help=flag.help)
+        else:
+            parser.add_argument(option, type=flag.read, metavar=flag.metavar, help=flag.help)
+    parser.set_defaults(run=_run)
+
+
+def _run(args: argparse.Namespace) -> int:
+    given = _given(args)
+
+    import uvloop
+
+    from callgate.logs import start_logging
+    from callgate.server.options import Options
+    from callgate.server.process import serve
+
+    start_logging()
+    uvloop.run(serve(Options(**given)))
+    return 0
+
+
+def _given(args: argparse.Namespace) -> dict[str, Any]:
+    from callgate.errors import SetupError
+
+    given = {name: value for name in _FLAGS if (value := getattr(args, name)) is not None}
+    for name in _FLAGS.keys() - given.keys():
+        variable = f"CALLGATE_{name.upper()}"
+        text = os.environ.get(variable, "").strip()
+        # Kubernetes sets CALLGATE_PORT=tcp://... in every Pod beside a Service named callgate.
+        if text and not (_FLAGS[name].read is _port and text.startswith("tcp://")):
+            try:
+                given[name] = _FLAGS[name].read(text)
+            except argparse.ArgumentTypeError as error:
+                raise SetupError(f"{variable} {error}.") from None
+    # An unset shell variable must not mean "no policy", or "every interface".
+    if empty := [name for name, value in given.items() if value == ""]:
+        raise SetupError(f"--{empty[0].replace('_', '-')} is empty.")
+    if "policy" in given and "preset" in given:
+        raise SetupError("Give --policy or --preset (CALLGATE_POLICY or CALLGATE_PRESET), not both.")
+    if given.get("watch") and not given.keys() & {"policy", "preset"}:
+        raise SetupError("--watch needs a file to watch: give --policy FILE.")
+    return given

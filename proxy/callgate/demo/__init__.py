@@ -1,0 +1,1 @@
+"""`callgate demo`: the real proxy, between a small client and a scripted model."""

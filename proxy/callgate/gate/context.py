@@ -1,0 +1,50 @@
+"""What an exchange works with: the parts that all exchanges share, and the facts of its own request."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from callgate.apis.base import ApiRequest
+from callgate.apis.flags import Flags
+from callgate.approvals.desk import Desk
+from callgate.audit import AuditLog
+from callgate.backends.backend import Backend
+from callgate.backends.headers import Headers
+from callgate.backends.routing import Router
+from callgate.metrics import Metrics
+from callgate.policy.live import LivePolicy
+
+if TYPE_CHECKING:
+    from callgate.tools.toolbox import Toolbox
+
+
+@dataclass(slots=True)
+class Services:
+    live: LivePolicy
+    router: Router  # Replaced together with the policy.
+    desk: Desk
+    audit: AuditLog
+    metrics: Metrics
+    toolbox: "Toolbox | None"
+
+
+@dataclass(slots=True)
+class Sender:
+    """What is known of a request before its body is read."""
+
+    request_id: str
+    caller: str | None
+    headers: Headers
+
+
+@dataclass(slots=True)
+class Admitted:
+    """A request that passed every check, ready for its backend."""
+
+    sender: Sender
+    request: ApiRequest
+    flags: Flags
+    backend: Backend
+    backend_headers: Headers
+    model: str | None
+    size: int
+    runs_here: bool  # Its tools are callgate's own, not the client's.

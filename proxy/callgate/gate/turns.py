@@ -1,0 +1,91 @@
+"""Getting one turn from the backend. It is let go of when the turn ends, so that a hold uses no slot."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Protocol
+
+import httpx
+
+from callgate.apis import sse
+from callgate.backends.backend import Backend, chunks, close
+from callgate.backends.headers import Headers, for_client
+from callgate.errors import Failure, unreadable_answer
+from callgate.gate.link import Link
+from callgate.policy.file import Limits
+
+# Those that describe the backend's body, which isn't the one that the client gets.
+REWRITTEN = frozenset(
+    b"content-type content-encoding content-md5 digest etag cache-control x-accel-buffering".split()
+)
+
+_REST_OF_BODY_SECONDS = 0.05
+
+
+class EventSink(Protocol):
+    turn_ended: bool
+
+    def feed(self, name: bytes, data: bytes) -> bytes: ...
+
+
+async def ask(
+    link: Link, backend: Backend, limits: Limits, path: str, headers: Headers, body: bytes, *, stream: bool
+) -> httpx.Response:
+    """Start the clock on the backend's silence, and wait for a response that isn't an error."""
+    link.expect(limits.backend_silence, backend.silent)
+    response = await backend.send("POST", path, headers, body, stream=stream)
+    if response.status_code != HTTPStatus.OK:
+        raise await backend.failure(response)
+    return response
+
+
+async def relay_events(
+    link: Link,
+    backend: Backend,
+    limits: Limits,
+    response: httpx.Response,
+    sink: EventSink,
+    on_first_bytes: Callable[[], None] | None = None,
+) -> None:
+    """Send the client whatever `sink` makes of each event. The sink knows if the stream was cut."""
+    if "json" in response.headers.get("content-type", ""):
+        sse.read_object(b"", await backend.read(response, limits.backend_response))  # It may be an error.
+        raise unreadable_answer("it is not a stream")
+    reader = sse.EventReader(limits.backend_response)
+    body = chunks(response)
+    try:
+        await link.start_stream(for_client(response.headers.raw, REWRITTEN))
+        while not sink.turn_ended:
+            try:
+                chunk = await anext(body)
+            except Exception:  # Its end, or a broken connection.
+                return
+            link.heard_at = link.now()
+            if on_first_bytes:
+                on_first_bytes()
+                on_first_bytes = None
+            frames = b""
+            try:
+                for name, data in reader.feed(chunk):
+                    frames += sink.feed(name, data)
+                    if sink.turn_ended:
+                        break
+            except Failure:
+                await link.write(frames)
+                raise
+            if frames:
+                await link.write(frames)
+        if backend.reuses_after_stream:
+            await _read_to_end(body)
+    finally:
+        link.expect_nothing()
+        await close(response, body)
+
+
+async def _read_to_end(body: AsyncIterator[bytes]) -> None:
+    """Only a connection whose body was read to its end can be used again, which saves a TLS handshake."""
+    with suppress(Exception):
+        async with asyncio.timeout(_REST_OF_BODY_SECONDS):
+            async for _ in body:
+                pass

@@ -1,0 +1,195 @@
+"""The walk over a turn's calls: hold those that need an answer, and give each call its outcome.
+
+A call goes ahead only if every call before it does, since it may depend on them. So the first call that is
+refused splits the turn: those before it wait for their answers, and those after it are withdrawn at once.
+Every outcome is in the audit log before the client hears of it.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from itertools import takewhile
+
+from callgate.approvals.approval import Answer
+from callgate.calls import Call, Decision, Outcome
+from callgate.errors import Failure
+from callgate.gate import records, wording
+from callgate.gate.context import Admitted, Services
+from callgate.gate.judging import Case, Judge, refusal_of
+from callgate.jsontext import JsonObject
+
+log = logging.getLogger(__name__)
+
+Announce = Callable[[Iterable[JsonObject]], Awaitable[None]]
+Run = Callable[[str, JsonObject], Awaitable[str]]
+
+
+class Walk:
+    def __init__(self, admitted: Admitted, services: Services, judge: Judge, announce: Announce) -> None:
+        self._admitted = admitted
+        self._services = services
+        self._judge = judge
+        self._announce = announce
+        self._holds: dict[asyncio.Future[Answer], Case] = {}  # Those not answered yet.
+
+    async def over(self, calls: list[Call], hold_seconds: float, run: Run | None) -> list[Case]:
+        """Every case that comes back has its outcome. `run` runs an allowed call in place of releasing it."""
+        cases = self._judge.open_cases(calls, self._services.live.policy)
+        try:
+            if any(case.problem for case in cases):
+                await self._conclude(
+                    [(c, Outcome.INVALID if c.problem else Outcome.WITHDRAWN) for c in cases]
+                )
+                return cases
+            allowed = cases
+            if any(case.decision is not Decision.ALLOW for case in cases):
+                allowed = await self._settle(cases, time.monotonic() + hold_seconds)
+            left_behind = _endings(cases[len(allowed) :])
+            if run is None:
+                await self._conclude([(case, Outcome.RELEASED) for case in allowed] + left_behind)
+            else:
+                await self._conclude(left_behind)
+                await self._run_each(allowed, run)
+        except BaseException:
+            await self._abandon(cases)
+            raise
+        return cases
+
+    async def _settle(self, cases: list[Case], deadline: float) -> list[Case]:
+        """The cases that may go ahead, under the policy as it is when the last answer has come."""
+        while True:
+            ahead = _before_first_refusal(cases)
+            if not any(case.needs_answer for case in ahead):
+                for case in ahead:
+                    self._judge.review(case, self._services.live.policy)
+                ahead = _before_first_refusal(ahead)
+                if not any(case.needs_answer for case in ahead):
+                    return ahead
+            await self._hold(ahead, deadline)
+            if any(case.needs_answer for case in ahead):
+                await self._conclude(_endings(cases[len(ahead) :]))
+                await self._take_answers(deadline)
+
+    async def _hold(self, cases: list[Case], deadline: float) -> None:
+        desk = self._services.desk
+        now = time.time()
+        expires_at = now + deadline - time.monotonic()
+        held = {case.position for case in self._holds.values()}
+        events: list[JsonObject] = []
+        for case in cases:
+            if not case.needs_answer or case.position in held:
+                continue
+            approval = records.approval_for(case, self._admitted, now, expires_at)
+            case.answer = await desk.remembered(approval)
+            if case.answer is None:
+                case.approval = approval
+                answer = await desk.hold(approval, self._admitted.size)
+                self._holds[answer] = case
+                if not answer.done():
+                    events += records.start_events(case, approval)
+                    log.info(
+                        "A call to %s is held.", approval.tool.name, extra={"request_id": approval.request_id}
+                    )
+        await self._announce(events)
+
+    async def _take_answers(self, deadline: float) -> None:
+        left = deadline - time.monotonic()
+        answered, _ = await asyncio.wait(self._holds, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        if not answered:
+            for case in self._holds.values():
+                if case.approval:
+                    await self._services.desk.expire(case.approval)
+        for answer in [answer for answer in self._holds if answer.done()]:
+            self._stop_waiting(answer).answer = answer.result()
+
+    def _stop_waiting(self, answer: asyncio.Future[Answer]) -> Case:
+        case = self._holds.pop(answer)
+        if case.approval:
+            case.waited_seconds += max(0, time.time() - case.approval.created_at)
+        return case
+
+    async def _run_each(self, cases: list[Case], run: Run) -> None:
+        for case in cases:
+            await self._record([(case, Outcome.RAN)])
+            if not case.approval:
+                await self._announce(records.start_events(case, None))
+            case.result = await run(case.call.name, case.call.arguments)
+            await self._announce([records.end_event(case)])
+
+    async def _conclude(self, endings: list[tuple[Case, Outcome]]) -> None:
+        if not endings:
+            return
+        await self._record(endings)
+        told = [case for case, outcome in endings if case.approval or outcome is not Outcome.RELEASED]
+        if told:
+            await self._announce(map(records.end_event, told))
+
+    async def _record(self, endings: list[tuple[Case, Outcome]]) -> None:
+        for case, outcome in endings:
+            case.outcome = outcome
+            self._explain(case)
+        if self._holds:
+            for answer in [answer for answer, case in self._holds.items() if case.outcome]:
+                self._stop_waiting(answer)
+        audit = self._services.audit
+        try:
+            await audit.write(
+                [
+                    records.audit_entry(c, self._admitted, with_arguments=audit.keeps_arguments)
+                    for c, _ in endings
+                ]
+            )
+        except BaseException:
+            for case, _ in endings:
+                case.outcome = None
+            raise
+        for case, outcome in endings:
+            self._count(case, outcome)
+        await self._end_approvals(endings)
+
+    async def _end_approvals(self, endings: list[tuple[Case, Outcome]]) -> None:
+        for case, outcome in endings:
+            if case.approval:
+                await self._services.desk.end(case.approval, outcome)
+
+    def _explain(self, case: Case) -> None:
+        match case.outcome:
+            case Outcome.INVALID:
+                case.result = wording.invalid_result(case.problem or "")
+                self._judge.note_refused(case)
+            case Outcome.DENIED:
+                case.result = wording.denied_result(wording.why_denied(case.verdict, case.answer))
+                self._judge.note_refused(case)
+            case Outcome.EXPIRED:
+                case.result = wording.expired_result(wording.why_expired(case.answer))
+            case Outcome.WITHDRAWN:
+                case.result = wording.WITHDRAWN
+
+    def _count(self, case: Case, outcome: Outcome) -> None:
+        metrics = self._services.metrics
+        metrics.decisions(case.verdict.rule or "", case.decision, outcome).inc()
+        if case.approval:
+            metrics.waits(outcome).observe(case.waited_seconds)
+        if case.mends or outcome is Outcome.INVALID:
+            metrics.repairs("corrected" if outcome is Outcome.INVALID else "mended").inc()
+
+    async def _abandon(self, cases: list[Case]) -> None:
+        """The client left, or something failed: whatever is still open is withdrawn."""
+        endings = _endings(cases)
+        if not endings:
+            return None
+        with suppress(Failure):
+            await self._record(endings)
+            return
+        await self._end_approvals(endings)
+
+
+def _before_first_refusal(cases: list[Case]) -> list[Case]:
+    return list(takewhile(lambda case: not refusal_of(case), cases))
+
+
+def _endings(cases: list[Case]) -> list[tuple[Case, Outcome]]:
+    """For cases that can't go ahead."""
+    return [(case, refusal_of(case) or Outcome.WITHDRAWN) for case in cases if not case.outcome]

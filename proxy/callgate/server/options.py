@@ -1,0 +1,25 @@
+"""What the operator gave on the command line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from callgate.kinds import Kind
+
+DEFAULT_UPSTREAM = "http://127.0.0.1:8080"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    upstream: str | None = None
+    kind: Kind | None = None
+    external: bool = False
+    upstream_key_env: str | None = None
+    policy: Path | None = None
+    preset: str | None = None
+    watch: bool = False
+    host: str = "127.0.0.1"
+    port: int = 8088
+    admin_host: str = "127.0.0.1"
+    admin_port: int = 8089
+    audit: Path | None = None
+    store: str | None = None

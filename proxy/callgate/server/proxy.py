@@ -1,0 +1,113 @@
+"""The proxy port, as a plain ASGI app: a framework's layers would cost a tenth of a whole exchange."""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+from http import HTTPStatus
+
+from starlette.types import Receive, Scope, Send
+
+from callgate import jsontext
+from callgate.apis import sse
+from callgate.apis.base import ApiRequest
+from callgate.apis.messages import MessagesRequest
+from callgate.backends.backend import JSON
+from callgate.errors import BackendFault, Failure
+from callgate.gate.context import Sender, Services
+from callgate.gate.link import ClientLeft, Link
+from callgate.server import door
+from callgate.server.routes import find_route
+from callgate.server.visit import Visit
+
+log = logging.getLogger(__name__)
+
+_CLIENT_LEFT = 499  # nginx's status for it.
+_TRY_AGAIN = [(b"retry-after", b"1")]
+
+
+class ProxyApp:
+    def __init__(self, services: Services, *, on_loopback: bool) -> None:
+        self._services = services
+        self._on_loopback = on_loopback
+        self._links: set[Link] = set()
+        services.metrics.in_flight.set_function(lambda: len(self._links))
+
+    def cut_off(self) -> None:
+        """End every exchange now, each with an error that its client can see."""
+        for link in self._links:
+            link.interrupt(
+                _unavailable("shutting_down", "callgate is shutting down. Send the request again.")
+            )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        services = self._services
+        request_id = os.urandom(16).hex()
+        link = Link(receive, send, services.live.policy.file, [(b"x-request-id", request_id.encode())])
+        path = scope["raw_path"].decode("latin-1")
+        label = "other"
+        self._links.add(link)
+        try:
+            with link:
+                sent = dict(scope["headers"])
+                if b"origin" in sent:
+                    link.headers += door.check_origin(sent, services.live, on_loopback=self._on_loopback)
+                    if scope["method"] == "OPTIONS":
+                        return await link.respond(HTTPStatus.OK, door.preflight_headers(sent), b"")
+                route = find_route(scope["method"], path, services.live.policy.file.requests.allow_routes)
+                label = route.label
+                sender = Sender(request_id, self._let_in(sent, needs_key=route.needs_key), scope["headers"])
+                size = int(sent.get(b"content-length", 0))
+                query = scope["query_string"]
+                await route.handle(
+                    Visit(scope["method"], path, query, await link.read_body(size), sender, link, services)
+                )
+        except ClientLeft:
+            link.status = link.status or _CLIENT_LEFT
+        except Exception as error:
+            await self._fail(link, self._report(error, request_id, scope), path, request_id)
+        finally:
+            self._links.discard(link)
+            services.metrics.requests(label, int(link.status or _CLIENT_LEFT)).inc()
+
+    def _let_in(self, sent: door.Sent, *, needs_key: bool) -> str | None:
+        live = self._services.live
+        caller = door.identify(sent, live.secrets.callers) if needs_key and live.secrets.callers else None
+        if len(self._links) > live.policy.file.limits.requests:
+            raise _unavailable("too_many_requests", "callgate is serving all the requests that it may.")
+        door.check_encoding(sent)
+        return caller
+
+    def _report(self, error: Exception, request_id: str, scope: Scope) -> Failure:
+        context = {"request_id": request_id, "traceparent": dict(scope["headers"]).get(b"traceparent", b"")}
+        context["traceparent"] = context["traceparent"][:55].decode("latin-1")
+        if isinstance(error, Failure):
+            context |= {"code": error.code, "status": int(error.status)}
+            if isinstance(error, BackendFault):
+                log.warning(" ".join([error.message, *getattr(error, "__notes__", ())]), extra=context)
+            else:  # Its message may quote the prompt.
+                log.info("Answered %d %s.", error.status, error.code, extra=context)
+            failure = error
+        else:
+            log.error("A request failed on a fault in callgate.", exc_info=error, extra=context)
+            message = "callgate failed, and released nothing. Its log has the cause, under this request's id."
+            failure = Failure("internal_error", message, status=HTTPStatus.INTERNAL_SERVER_ERROR)
+        self._services.metrics.errors(failure.code).inc()
+        return failure
+
+    async def _fail(self, link: Link, failure: Failure, path: str, request_id: str) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._services.live.policy.file.limits.client_send):
+                if link.status is None:
+                    api = MessagesRequest if path.startswith(MessagesRequest.path) else ApiRequest
+                    body = jsontext.dumps(api.envelope(failure, request_id))
+                    await link.respond(failure.status, [JSON, *failure.headers], body)
+                elif link.error_event:
+                    await link.write(link.error_event(failure.describe(request_id)), last=True)
+                elif link.is_stream:  # The relay may have stopped inside an event.
+                    await link.write(b"\n\n" + sse.frame({"error": failure.describe(request_id)}), last=True)
+                # Any other body is left unfinished, so that the server drops the connection.
+
+
+def _unavailable(code: str, message: str) -> Failure:
+    return Failure(code, message, status=HTTPStatus.SERVICE_UNAVAILABLE, headers=_TRY_AGAIN)

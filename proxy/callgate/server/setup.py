@@ -1,0 +1,60 @@
+"""A policy, made ready to run: its secrets, its backends, and whether it is safe with these options."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from callgate.addresses import is_loopback
+from callgate.backends.routing import Router, base_url, make_router
+from callgate.backends.transports import Transports
+from callgate.errors import SetupError
+from callgate.policy.file import BackendEntry
+from callgate.policy.policy import Policy
+from callgate.policy.secrets import ADMIN_TOKEN_ENV, Secrets
+from callgate.server.options import DEFAULT_UPSTREAM, Options
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """Used at the start and for each reload, so that a reload can't bring in what a start would refuse."""
+
+    options: Options
+    environ: Mapping[str, str]
+    transports: Transports
+
+    def prepare(self, policy: Policy, previous: Router | None = None) -> tuple[Secrets, Router]:
+        secrets = Secrets(policy.file, self.environ)
+        router = make_router(policy.file, self._upstream(), self.environ, self.transports, previous)
+        if problems := self._problems(policy, secrets, router):
+            raise SetupError("\n".join(problems))
+        return secrets, router
+
+    def _upstream(self) -> BackendEntry:
+        options = self.options
+        return BackendEntry.model_construct(
+            name="default",
+            url=base_url(options.upstream or DEFAULT_UPSTREAM),
+            kind=options.kind,
+            external=options.external or None,
+            api_key_env=options.upstream_key_env,
+        )
+
+    def _problems(self, policy: Policy, secrets: Secrets, router: Router) -> list[str]:
+        options, file = self.options, policy.file
+        problems = []
+        if file.backends and (options.kind or options.external or options.upstream_key_env):
+            problems.append(
+                "--kind, --external and --upstream-key-env describe --upstream, which the policy's "
+                "`backends` replace. Set kind, external and api_key_env there."
+            )
+        if not is_loopback(options.host) and not file.callers and (router.has_keys or file.server_tools):
+            at_stake = "use a backend's key" if router.has_keys else "run tools on this machine"
+            problems.append(
+                f"On {options.host}, anyone who reaches the port could {at_stake}. "
+                "Set `callers` in the policy, or listen on 127.0.0.1."
+            )
+        if policy.can_ask and not secrets.approvers and not file.approvals.caller_may_approve:
+            problems.append(
+                f"The policy can ask for approval, but nobody could give it. Set {ADMIN_TOKEN_ENV}, or name "
+                "`approvers` in the policy, or start callgate in a terminal, where it makes a token."
+            )
+        return problems

@@ -1,0 +1,204 @@
+import json
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from callgate.apis.base import Target
+from callgate.apis.body import read_body
+from callgate.apis.chat import ChatRequest
+from callgate.apis.chat.stream import ChatStream
+from callgate.apis.chat.whole import ChatWhole
+from callgate.apis.sse import EventReader
+from callgate.errors import Failure
+from tests.support.turns import Call, Turn
+
+LIMIT = 2**20
+DONE = b"data: [DONE]\n\n"
+
+
+def chunk(delta, finish=None, **top):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    return b"data: %b\n\n" % json.dumps({"id": "c", "created": 1, "choices": [choice], **top}).encode()
+
+
+def fragment(arguments=None, name=None, **entry):
+    return chunk({"tool_calls": [{**entry, "function": {"name": name, "arguments": arguments}}]})
+
+
+def read(*pieces, reply=None):
+    """The turn, what was relayed on the way, and the reply."""
+    reply = reply or ChatStream("m", LIMIT, external=False)
+    reader = EventReader(LIMIT)
+    relayed = b"".join(reply.feed(*event) for piece in pieces for event in reader.feed(piece))
+    return reply.end_turn(), relayed, reply
+
+
+def chunks_in(stream):
+    return [json.loads(data) for _, data in EventReader(LIMIT).feed(stream) if data != b"[DONE]"]
+
+
+@pytest.mark.parametrize(
+    ("fragments", "calls"),
+    [
+        pytest.param(
+            [
+                fragment("{", "a", index=0),
+                fragment("{", "b", index=1),
+                fragment("}", index=0),
+                fragment("}", index=1),
+            ],
+            [("a", "{}"), ("b", "{}")],
+            id="interleaved",
+        ),
+        pytest.param(
+            [
+                fragment("{", "a", id="1"),
+                fragment("{", "b", id="2"),
+                fragment("}", id="1"),
+                fragment("}", id="2"),
+            ],
+            [("a", "{}"), ("b", "{}")],
+            id="interleaved, told apart by id alone",
+        ),
+        pytest.param(
+            [fragment('{"n":1}', "a", index=0, id=""), fragment('{"n":2}', "a", index=0, id="")],
+            [("a", '{"n":1}'), ("a", '{"n":2}')],
+            id="whole calls with nothing to tell them apart",
+        ),
+        pytest.param(
+            [fragment('{"n":', "a", index=0, id="1"), fragment("1}", index=0, id="2")],
+            [("a", '{"n":1}')],
+            id="a new id on each fragment",
+        ),
+        pytest.param(
+            [fragment("", "find_", index=0), fragment("{}", "book", index=0)],
+            [("find_book", "{}")],
+            id="the name in pieces",
+        ),
+        pytest.param(
+            [fragment('{"n":', "a", index=0), fragment('{"m":1}}', "a", index=0)],
+            [("a", '{"n":{"m":1}}')],
+            id="the name repeated before a nested object",
+        ),
+        pytest.param(
+            [fragment('{"s":"\ud83d', "a"), fragment('\udcda"}')],
+            [("a", '{"s":"📚"}')],
+            id="a surrogate pair in two fragments",
+        ),
+        pytest.param([fragment({"n": 2**70}, "a")], [("a", f'{{"n":{2**70}}}')], id="an object, exactly"),
+        pytest.param([fragment('{"c":"rm","c":"ls"}', "a")], [("a", '{"c":"ls"}')], id="a repeated key"),
+        pytest.param(
+            [chunk({"function_call": {"name": "a", "arguments": "{}"}})], [("a", "{}")], id="the legacy form"
+        ),
+        pytest.param(
+            [fragment('{"function":{"_name":"a",', id=""), fragment('"n":1}}<|eot_id|>', id="")],
+            [("a", '{"n":1}')],
+            id="old TGI",
+        ),
+    ],
+)
+def test_fragments_are_put_together(fragments, calls):
+    turn, relayed, _ = read(*fragments, DONE)
+    assert [(call.name, call.text) for call in turn.calls] == calls
+    assert len({call.id for call in turn.calls}) == len(calls)
+    assert b"arguments" not in relayed
+
+
+@pytest.mark.parametrize(
+    "text", ["[]", '"x"', '{"a":', '{"a":NaN}', r'{"a":"\udc9a"}', '{"a":' * 200 + "1" + "}" * 200]
+)
+def test_arguments_that_are_no_usable_object_are_flawed(text):
+    (call,) = read(fragment(text, "a"), DONE)[0].calls
+    assert call.flaw
+    assert json.loads(call.text) == {"invalid_json": text}
+
+
+def test_a_call_cannot_ride_on_a_message_beside_the_delta():
+    message = {"tool_calls": [{"function": {"name": "smuggled"}}]}
+    event = {"choices": [{"delta": {"content": "hi"}, "message": message, "finish_reason": "stop"}]}
+    _, relayed, reply = read(b"data: %b\n\n" % json.dumps(event).encode())
+    assert b"smuggled" not in relayed + reply.finish([])
+
+
+def test_usage_after_the_finish_stays_last_even_with_an_empty_choice():
+    usage = {"completion_tokens": 3}
+    _, relayed, reply = read(chunk({"content": "hi"}, "stop"), chunk({"content": ""}, usage=usage), DONE)
+    *before, last = chunks_in(relayed + reply.finish([]))
+    assert last["usage"] == usage
+    assert before[-1]["choices"][0]["finish_reason"] == "stop"
+
+
+def test_a_follow_up_gets_reasoning_and_signed_blocks_back():
+    signed = {"type": "reasoning.encrypted", "data": "x"}
+    deltas = [
+        {"reasoning_content": "a"},
+        {"reasoning_content": "b", "reasoning_details": [signed]},
+        {"content": "c"},
+    ]
+    turn, _, _ = read(*map(chunk, deltas), DONE)
+    assert turn.said == [
+        {"role": "assistant", "content": "c", "reasoning_content": "ab", "reasoning_details": [signed]}
+    ]
+
+
+@pytest.mark.parametrize("reason", ["error", "abort"])
+def test_a_finish_that_reports_a_failure_releases_nothing(reason):
+    with pytest.raises(Failure):
+        read(fragment("{}", "a"), chunk({}, reason), DONE)
+
+
+def test_endless_empty_calls_reach_the_limit():
+    with pytest.raises(Failure) as failed:
+        read(*(fragment(index=index) for index in range(LIMIT // 100)))
+    assert failed.value.code == "tool_calls_too_large"
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+CALLS = st.builds(
+    Call, st.just("tool"), st.dictionaries(st.text(), VALUES, max_size=3), st.text(max_size=200)
+)
+TURNS = st.builds(Turn, st.text(max_size=20), st.lists(CALLS, min_size=1, max_size=3))
+
+
+def outcome(*pieces):
+    turn, relayed, _ = read(*pieces)
+    return relayed, turn.said, [(call.name, call.arguments) for call in turn.calls]
+
+
+@settings(max_examples=50)
+@given(TURNS, st.data())
+def test_a_stream_cut_into_any_pieces_gives_the_same_result(turn, data):
+    stream = b"".join(turn.chat_events())
+    bounds = [0, *sorted(data.draw(st.lists(st.integers(0, len(stream))))), len(stream)]
+    result = outcome(*(stream[a:b] for a, b in pairwise(bounds)))
+    assert result == outcome(stream)
+    assert result[2] == [(call.name, call.arguments) for call in turn.calls]
+
+
+@settings(max_examples=50)
+@given(TURNS, st.data())
+def test_a_stream_that_stops_before_its_finish_gives_no_call(turn, data):
+    to_the_finish = b"".join(turn.chat_events()[:-1])
+    with pytest.raises(Failure) as failed:
+        read(to_the_finish[: data.draw(st.integers(0, len(to_the_finish) - 1))])
+    assert failed.value.code == "backend_stream_cut"
+
+
+@settings(max_examples=50)
+@given(TURNS, st.booleans())
+def test_whatever_is_released_is_accepted_when_sent_back(turn, strict):
+    reply = ChatWhole(LIMIT, external=False)
+    calls = reply.read_turn(json.dumps(turn.chat()).encode()).calls
+    message = json.loads(reply.finish(calls))["choices"][0]["message"]
+    results = [
+        {"role": "tool", "tool_call_id": call["id"], "content": "ok"} for call in message["tool_calls"]
+    ]
+    sent = {"model": "m", "messages": [{"role": "user", "content": "go"}, message, *results]}
+    request = ChatRequest(*read_body(json.dumps(sent).encode(), 200), Target("llama.cpp", False, strict))
+    assert json.loads(request.encode())["messages"][1]["tool_calls"] == message["tool_calls"]

@@ -1,0 +1,105 @@
+"""A changed policy takes effect whole, or not at all."""
+
+import signal
+
+import pytest
+
+from tests.support.asking import chat_body
+from tests.support.proxy import StartFailed
+from tests.support.turns import Call, Turn
+from tests.support.waiting import eventually
+
+RUN = Turn(calls=[Call("python", {"code": "1"})])
+
+
+def policy(default, more=""):
+    return f"version: 1\ntools: {{default: {default}}}\n{more}"
+
+
+def reload(callgate, text):
+    """True if it was taken."""
+    before = len(callgate.log)
+    callgate.policy_file.write_text(text)
+    callgate.process.send_signal(signal.SIGHUP)
+    return "Reloaded" in eventually(lambda: "eloaded" in (news := callgate.log[before:]) and news)
+
+
+def is_released(callgate, backend):
+    backend.always(RUN)
+    return bool(callgate.ask(chat_body()).calls)
+
+
+def test_sighup_loads_the_file_again(serve_alone, backend):
+    callgate = serve_alone(policy=policy("allow"))
+    assert is_released(callgate, backend)
+    assert reload(callgate, policy("deny"))
+    assert not is_released(callgate, backend)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        "",
+        policy("allow", "rulez: []"),
+        policy("allow", "tests: [{tool: x, expect: deny}]"),
+        policy("allow", "callers: [{name: ci, key_env: NOT_SET}]"),
+        policy("allow", "server_tools: {builtin: [python]}"),
+    ],
+)
+def test_a_bad_change_keeps_the_last_good_policy_and_says_so(serve, backend, bad):
+    callgate = serve(policy=policy("deny"))
+    assert not reload(callgate, bad)
+    assert not is_released(callgate, backend)
+    metrics = callgate.admin.get("/metrics").text
+    assert "callgate_policy_current 0.0" in metrics
+    assert 'callgate_policy_reloads_total{result="failed"} 0.0' not in metrics
+
+
+def test_watch_follows_a_config_maps_symlink_swap(serve_alone, backend, tmp_path):
+    for name, default in (("old", "allow"), ("new", "deny")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "policy.yaml").write_text(policy(default))
+    (tmp_path / "..data").symlink_to("old")
+    (tmp_path / "policy.yaml").symlink_to("..data/policy.yaml")
+    callgate = serve_alone("--policy", tmp_path / "policy.yaml", "--watch")
+    assert is_released(callgate, backend)
+    (tmp_path / "..swap").symlink_to("new")
+    (tmp_path / "..swap").replace(tmp_path / "..data")
+    eventually(lambda: "Reloaded" in callgate.log)
+    assert not is_released(callgate, backend)
+
+
+def test_a_held_call_is_denied_if_the_policy_now_denies_it(serve_alone, backend):
+    callgate = serve_alone(policy=policy("allow"))
+    backend.script(RUN, Turn("Fine."))
+
+    def tighten_then_allow(hold):
+        assert reload(callgate, policy("deny"))
+        assert callgate.confirm(hold["approval_id"]).status_code == 200
+
+    assert callgate.ask(chat_body(confirm_tool_calls=True), decide=tighten_then_allow).calls == []
+    assert [line["outcome"] for line in callgate.audit()] == ["denied"]
+
+
+def test_what_only_the_caller_allowed_is_held_again_if_the_operator_now_asks(serve_alone, backend):
+    callgate = serve_alone(policy=policy("allow"))
+    backend.script(RUN)
+    asked = []
+
+    def answer(hold):
+        asked.append(hold["approver"])
+        if hold["approver"] == "caller":
+            assert reload(callgate, policy("ask"))
+            callgate.confirm(hold["approval_id"])
+        else:
+            assert callgate.confirm(hold["approval_id"]).status_code == 403
+            callgate.approve(hold["approval_id"])
+
+    assert len(callgate.ask(chat_body(confirm_tool_calls=True), decide=answer).calls) == 1
+    assert asked == ["caller", "operator"]
+    assert [(line["outcome"], line["approver"]) for line in callgate.audit()] == [("released", "admin")]
+
+
+def test_a_bad_policy_never_starts(serve_alone):
+    with pytest.raises(StartFailed, match=r"policy\.yaml:2"):
+        serve_alone(policy=policy("maybe"))

@@ -3,9 +3,9 @@
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool, StrictInt, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from callgate.policy.units import Duration, Size
+from callgate.policy.units import Count, Duration, Many, Section, Size, Text, Variable
 
 _MIB = 1024 * 1024
 
@@ -25,57 +25,50 @@ def _server_name(name: str) -> str:
     return name
 
 
-_Count = Annotated[StrictInt, Field(gt=0)]
 _Seconds = Annotated[Duration, Field(gt=0)]
 _Bytes = Annotated[Size, Field(gt=0)]
 _Folder = Annotated[str, Field(pattern=r"^/[^\x00]+$")]
-_Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _Header = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 _ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,32}$"), AfterValidator(_server_name)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
-
-
-class SandboxSettings(_Section):
+class SandboxSettings(Section):
     timeout: _Seconds = 60.0
     """How long a call may run."""
     memory: _Bytes = 1024 * _MIB
     """For all of a call's processes together."""
     network: StrictBool = False
     """Share the host's network, its loopback included."""
-    processes: _Count = 128
+    processes: Count = 128
     """Processes and threads of a call."""
     file_size: _Bytes = 100 * _MIB
     """The largest file that a call may write."""
     output: _Bytes = 8 * _MIB
     """A call that prints more is stopped."""
-    calls: _Count = 8
+    calls: Count = 8
     """Calls running at once. Further ones wait."""
     folder_size: _Bytes = 256 * _MIB
     """All the files of one folder."""
-    folders: _Count = 200
+    folders: Count = 200
     """Folders kept between calls."""
     folders_size: _Bytes = 2048 * _MIB
     """All the files of all kept folders."""
     idle: _Seconds = 1800.0
     """How long a folder is kept after its last call."""
-    read_only: tuple[_Folder, ...] = ()
+    read_only: Many[_Folder] = ()
     """Further folders of the host that calls may read. The `bin` of each goes first on the PATH."""
 
 
-class McpServerSettings(_Section):
-    command: Annotated[tuple[_Word, ...], Field(min_length=1)] | None = None
+class McpServerSettings(Section):
+    command: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     """A program and its arguments, spoken to over stdio."""
-    env: dict[_Variable, _Variable] = {}
+    env: dict[Variable, Variable] = {}
     """The program's variables, each with the name of callgate's variable that holds its value."""
     url: Annotated[str, AfterValidator(_http_url)] | None = None
     """A streamable HTTP endpoint."""
-    api_key_env: _Variable | None = None
+    api_key_env: Variable | None = None
     """The variable that holds the endpoint's bearer token."""
-    headers_env: dict[_Header, _Variable] = {}
+    headers_env: dict[_Header, Variable] = {}
     """Headers for the endpoint, each with the name of the variable that holds its value."""
     timeout: _Seconds = 60.0
     """How long a call may take."""
@@ -91,10 +84,10 @@ class McpServerSettings(_Section):
         return self
 
 
-class ServerToolsSettings(_Section):
-    builtin: tuple[Literal["python", "terminal"], ...] = ()
+class ServerToolsSettings(Section):
+    builtin: Many[Literal["python", "terminal"]] = ()
     """The sandboxed tools that `enable_tools` offers."""
-    sandbox: SandboxSettings = SandboxSettings()
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
     mcp: dict[_ServerName, McpServerSettings] = {}
     """The servers whose tools `mcp_enabled` offers."""
 

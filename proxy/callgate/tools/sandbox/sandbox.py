@@ -1,0 +1,105 @@
+"""Queues calls, gives each a thread and a folder, and words the result."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from callgate.policy.server_tools import SandboxSettings
+from callgate.tools.sandbox.bubblewrap import Programs, SandboxFault
+from callgate.tools.sandbox.folders import Folders, Owner
+from callgate.tools.sandbox.job import Ending, Job, Runner, Script, Stop
+
+log = logging.getLogger(__name__)
+
+_TRIAL_SECONDS = 30.0
+_SIGNALS = {128 + number: number.name for number in signal.Signals}  # As a shell reports them.
+
+
+class Sandbox:
+    def __init__(self, settings: SandboxSettings, *, path: str | None, private: Iterable[Path]) -> None:
+        """`path` is where the host's programs are looked for. Raises SandboxFault."""
+        self._settings = settings
+        self._folders = Folders(Programs(path), settings)
+        self._runner = Runner(settings, private)
+        self._places = asyncio.Semaphore(settings.calls)
+        self._threads = ThreadPoolExecutor(settings.calls, "callgate-sandbox")
+        self._running: dict[asyncio.Task[Ending], Job] = {}
+
+    async def try_out(self, script: Script) -> None:
+        """Raises SandboxFault or OSError unless the script runs and succeeds."""
+        owner = Owner(None, object())
+        await self._places.acquire()
+        try:
+            ending = await self._run(Job(script, _TRIAL_SECONDS), owner)
+        finally:
+            self.discard(owner)
+        if ending.status != 0:
+            raise SandboxFault(self._word(ending, _TRIAL_SECONDS).strip())
+
+    async def run(self, script: Script, owner: Owner, seconds: float) -> str:
+        """The result for the model. Cancelling kills the call."""
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                await self._places.acquire()
+        except TimeoutError:
+            return "Not run: the sandbox is busy with other calls. Try again later."
+        try:
+            return self._word(await self._run(Job(script, seconds), owner), seconds)
+        except (SandboxFault, OSError) as fault:
+            log.error("The sandbox failed: %s", fault)
+            return "The sandbox failed, through no fault of the call. Tell the user if it happens again."
+
+    def discard(self, owner: Owner) -> None:
+        self._folders.discard(owner)
+
+    async def close(self) -> None:
+        for job in self._running.values():
+            job.cancelled.set()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        self._threads.shutdown()
+        await self._folders.close()
+
+    async def _run(self, job: Job, owner: Owner) -> Ending:
+        # A task of its own keeps the place and the folder until the processes are gone, even if cancelled.
+        task = asyncio.create_task(self._in_thread(job, owner))
+        self._running[task] = job
+        task.add_done_callback(self._running.pop)
+        try:
+            return await asyncio.shield(task)
+        finally:
+            job.cancelled.set()
+
+    async def _in_thread(self, job: Job, owner: Owner) -> Ending:
+        try:
+            if job.cancelled.is_set():
+                return Ending("", Stop.CANCELLED)
+            with self._folders.lease(owner) as folder:
+                loop = asyncio.get_running_loop()
+                ending = await loop.run_in_executor(self._threads, self._runner.run, job, folder)
+                if ending.status is Stop.ENTRIES:
+                    self.discard(owner)
+                return ending
+        finally:
+            self._places.release()
+
+    def _word(self, ending: Ending, seconds: float) -> str:
+        if isinstance(ending.status, Stop):
+            heading = f"Stopped: {self._why(ending.status, seconds)}."
+            return f"{heading} Output so far:\n{ending.output}" if ending.output else heading
+        output = ending.output or "(no output)"
+        if ending.status == 0:
+            return output
+        cause = f" ({_SIGNALS[ending.status]})" if ending.status in _SIGNALS else ""
+        return f"Exit code {ending.status}{cause}:\n{output}"
+
+    def _why(self, stop: Stop, seconds: float) -> str:
+        return {
+            Stop.TIME: f"timed out after {seconds:g} s",
+            Stop.MEMORY: f"it used more than {self._settings.memory / 2**20:g} MiB of memory",
+            Stop.OUTPUT: f"its output passed {self._settings.output} bytes",
+            Stop.ENTRIES: "it made too many files, so the folder was emptied",
+            Stop.CANCELLED: "callgate is shutting down",
+        }[stop]

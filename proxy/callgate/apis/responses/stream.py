@@ -1,0 +1,116 @@
+"""A streamed reply: one well-formed response, whatever the backend's turns were like."""
+
+from collections.abc import Sequence
+
+from callgate import jsontext
+from callgate.apis import sse
+from callgate.apis.base import StreamReply
+from callgate.apis.responses.events import EventWriter
+from callgate.apis.responses.items import without_calls
+from callgate.apis.responses.output import Output
+from callgate.apis.responses.reader import TurnReader
+from callgate.apis.responses.relayed import RelayedItem
+from callgate.calls import Call, Turn
+from callgate.errors import stream_cut, unreadable_answer
+from callgate.jsontext import JsonObject
+
+# An event's fields are written again inside a snapshot, and must still be within what can be written.
+_MAX_DEPTH = 240
+_TOO_SHORT_TO_BE_DEEP = 2 * _MAX_DEPTH
+
+
+class ResponsesStream(StreamReply):
+    def __init__(self, output: Output, max_call_bytes: int) -> None:
+        self._output = output
+        self._max_call_bytes = max_call_bytes
+        self._events = EventWriter()
+        self._reader = TurnReader(output, self._events, max_call_bytes)
+        self._last_source: object = None
+
+    def feed(self, name: bytes, data: bytes) -> bytes:
+        reader = self._reader
+        if self.turn_ended:
+            return b""
+        if data == sse.DONE:
+            reader.end_at_marker()
+        else:
+            event = sse.read_object(name, data)
+            get = event.get
+            source = (
+                get("type"),
+                get("item_id"),
+                get("output_index"),
+                get("content_index"),
+                get("summary_index"),
+            )
+            if len(data) > _TOO_SHORT_TO_BE_DEEP:
+                _check_depth(event)
+            # Nearly every event is one more piece of what the last one was a piece of.
+            if source == self._last_source and reader.running is not None:
+                return reader.running(event)
+            self._last_source = source
+            self._read(name, event, data)
+        self.turn_ended = reader.turn is not None
+        return self._events.take()
+
+    def end_turn(self) -> Turn:
+        turn = self._reader.turn
+        if turn is None:
+            raise stream_cut()
+        self._reader = TurnReader(self._output, self._events, self._max_call_bytes)
+        self.turn_ended = False
+        return turn
+
+    def signal(self, event: JsonObject | None = None) -> bytes:
+        self._open()
+        self._events.write("keepalive", {"callgate": event} if event else {})
+        return self._events.take()
+
+    def say(self, line: str) -> bytes:
+        self._open()
+        message = self._output.line(line)
+        RelayedItem(message, self._output, self._events).close(message)
+        return self._events.take()
+
+    def finish(self, released: Sequence[Call]) -> bytes:
+        self._open()
+        for call in released:
+            index = self._output.release(call)
+            self._events.write_call(self._output.items[index], index)
+        response = self._output.final()
+        self._events.write(f"response.{response['status']}", {"response": response})
+        return self._events.take()
+
+    def fail(self, error: JsonObject) -> bytes:
+        """Clients differ on which they heed: the flat fields, the nested ones, or `response.failed`."""
+        self._open()
+        self._reader.abandon()
+        summary = {"code": error.get("code"), "message": error.get("message")}
+        self._events.write("error", {**summary, "param": error.get("param"), "error": error})
+        self._events.write("response.failed", {"response": self._output.snapshot("failed", summary)})
+        return self._events.take()
+
+    def _read(self, name: bytes, event: JsonObject, data: bytes) -> None:
+        if not isinstance(event.get("type"), str):
+            event["type"] = name.decode(errors="replace")
+        if self._events.sequence_number == 0:
+            if isinstance(event.get("response"), dict):
+                self._output.note(event["response"])
+            elif not event["type"].startswith("response."):
+                return
+            self._open()
+        self._reader.read(without_calls(event), data)
+
+    def _open(self) -> None:
+        """SDKs take no event before `response.created`."""
+        if self._events.sequence_number == 0:
+            opening = {"response": self._output.snapshot("in_progress")}
+            self._events.write("response.created", opening)
+            self._events.write("response.in_progress", opening)
+
+
+def _check_depth(event: JsonObject) -> None:
+    try:
+        jsontext.dumps_within(event, _MAX_DEPTH)
+    except ValueError as error:
+        raise unreadable_answer(str(error)) from None

@@ -1,36 +1,105 @@
-"""The schema guard: a call must fit its tool's declared schema."""
+"""The schema guard: a bad call is prevented, mended or corrected, before anyone is asked about it.
 
+prevent   `restate` tells the backend what `conditions` need, in a form that it enforces.
+mend      `mend` gives a value the form that the schema asks for, where that takes no guess.
+correct   `explain` tells the model what to fix.
+
+The last two walk a schema's `subschemas`, and ask its `compiled` validator what fits, within a set `effort`.
+"""
+
+import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jsonschema_rs
-
-from callgate.calls import Tool, Tools
+from callgate import jsontext
+from callgate.calls import MAX_ARGUMENT_DEPTH, Tool, Tools
 from callgate.jsontext import JsonObject
 from callgate.kinds import Kind
+from callgate.policy.guard.compiled import Compiled, CompiledCache
+from callgate.policy.guard.conditions import Conditions, Requirement
+from callgate.policy.guard.effort import TooCostly
+from callgate.policy.guard.explain import explain
+from callgate.policy.guard.mend import Mend, mend
+from callgate.policy.guard.restate import restated
+from callgate.policy.guard.wording import named, paragraph
+
+log = logging.getLogger(__name__)
+
+_MAX_RESTATED = 128  # Tools of one request. The calls of any others are still corrected.
+_MAX_MENDS_NAMED = 20
+_MISFIT = "The arguments must fit the tool's schema."
+_UNCHECKABLE = "The arguments could not be checked against the tool's schema. Send smaller or simpler ones."
 
 
 class Checked(NamedTuple):
-    arguments: JsonObject
+    arguments: JsonObject  # The very object that was given, unless there are mends.
     mends: tuple[str, ...] = ()
-    problem: str | None = None
+    problem: str | None = None  # What the model is told, if the call is invalid.
 
 
 class SchemaGuard:
-    def __init__(self, require: Sequence[Any], *, repair: bool) -> None:
+    """With `repair` off, a client's schema is neither read nor rewritten. `require` is still checked."""
+
+    def __init__(self, require: Sequence[Requirement], *, repair: bool) -> None:
         self._repair = repair
+        self._conditions = Conditions(require, built_in=repair)
+        self._cache = CompiledCache()
 
     def restate(self, tools: Tools, kind: Kind) -> dict[str, JsonObject]:
-        return {}
+        """The schemas to send in place of the declared ones, by tool."""
+        if not self._repair:
+            return {}
+        conditional = [
+            (name, tool.schema, conditions)
+            for name, tool in tools.items()
+            if ((conditions := self._conditions.of(tool)) or "if" in tool.schema or "allOf" in tool.schema)
+            and not tool.strict
+        ]
+        return {
+            name: schema
+            for name, declared, conditions in conditional[:_MAX_RESTATED]
+            if (schema := restated(declared, conditions, kind)) is not declared
+        }
 
     def check(self, tool: Tool, arguments: JsonObject) -> Checked:
-        if not self._repair:
-            return Checked(arguments)
+        """Never raises: a call that can't be checked is invalid."""
         try:
-            validator = jsonschema_rs.validator_for(
-                tool.schema, offline=True, pattern_options=jsonschema_rs.RegexOptions()
-            )
-        except ValueError:
-            return Checked(arguments)
-        error = next(validator.iter_errors(arguments), None)
-        return Checked(arguments, (), error and error.message)
+            return self._check(tool, arguments)
+        except TooCostly:
+            pass
+        except Exception as error:
+            log.error("Checking a call failed with %s", type(error).__name__)  # Its text may quote arguments.
+        return Checked(arguments, (), _UNCHECKABLE)
+
+    def _check(self, tool: Tool, arguments: JsonObject) -> Checked:
+        schema = self._cache.get(tool.name, tool.schema) if self._repair and tool.schema else None
+        mended, mends, faults = arguments, list[Mend](), list[str]()
+        if schema:
+            schema.meter.refill()
+            if not schema.fits(schema.root, arguments):
+                mended, mends, faults = _repair(schema, arguments)
+        for condition in self._conditions.of(tool):
+            faults += condition.faults(mended)
+        if faults:
+            return Checked(arguments, (), paragraph(faults))
+        return Checked(mended, _described(mends)) if mends else Checked(arguments)
+
+
+def _repair(schema: Compiled, arguments: JsonObject) -> tuple[JsonObject, list[Mend], list[str]]:
+    try:
+        mended, mends = mend(schema, schema.root, arguments)
+        jsontext.dumps_within(mended, MAX_ARGUMENT_DEPTH)  # A decoded string adds its own depth.
+    except (TooCostly, RecursionError, ValueError):
+        mended, mends = arguments, []
+    schema.meter.refill()
+    try:
+        return mended, mends, explain(schema, schema.root, mended)
+    except (TooCostly, RecursionError):
+        return arguments, [], [_MISFIT]
+
+
+def _described(mends: list[Mend]) -> tuple[str, ...]:
+    described = tuple(f"{named(path)}: {what}" for path, what in mends[:_MAX_MENDS_NAMED])
+    return (
+        (*described, f"and {len(mends) - len(described)} more") if len(mends) > len(described) else described
+    )

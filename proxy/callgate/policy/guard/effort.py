@@ -1,0 +1,109 @@
+"""Bounds on the work of checking one call, whatever its schema. They count steps, not time."""
+
+from collections.abc import Hashable, Sequence
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from callgate.policy.guard.subschemas import Subschema, Unusable
+
+MAX_STEPS = 500_000  # A step is one subschema applied to one small value.
+MAX_CHAIN = 32  # Subschemas that lead to each other on one value. Each level of arguments stacks a chain.
+_MAX_UNMETERED = 100
+_MAX_UNEVALUATED_FAN_OUT = 2000
+_UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+
+
+class TooCostly(Exception):
+    """The steps ran out."""
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.left = MAX_STEPS
+
+    def refill(self) -> None:
+        self.left = MAX_STEPS
+
+    def spend(self, steps: int) -> None:
+        self.left -= steps
+        if self.left < 0:
+            raise TooCostly
+
+
+class Toll:
+    """A keyword that fails once the meter has run out: the only way to stop the validator from inside."""
+
+    def __init__(self, meter: Meter, _parent: object, steps: int, _path: object) -> None:
+        self._meter = meter
+        self._steps = steps
+
+    def validate(self, instance: Any) -> None:
+        self._meter.spend(self._steps + bulk(instance))
+
+
+class UniqueItems:
+    """In place of the validator's own, which is quadratic in numbers that round to the same double."""
+
+    def __init__(self, meter: Meter, _parent: object, is_on: bool, _path: object) -> None:
+        self._meter = meter
+        self._is_on = is_on
+
+    def validate(self, instance: Any) -> None:
+        if self._is_on and isinstance(instance, list) and len(set(map(self._key, instance))) < len(instance):
+            raise ValueError("an item is repeated")
+
+    def _key(self, value: Any) -> Hashable:
+        self._meter.spend(2)
+        if isinstance(value, dict):
+            return frozenset((name, self._key(item)) for name, item in value.items())
+        if isinstance(value, list):
+            return tuple(map(self._key, value))
+        if isinstance(value, (str, bool)) or value is None:
+            return value
+        return str(Decimal(str(value or 0)).normalize(_UNROUNDED)).encode()  # 1 and 1.0 are the same item.
+
+
+def bulk(value: Any) -> int:
+    """The further steps that one pass over a long value takes."""
+    return len(value) // 64 if isinstance(value, (str, list, dict)) else 0
+
+
+def steps_of(subschema: Subschema) -> int:
+    lists = (value for value in subschema.asserts.values() if isinstance(value, (list, dict)))
+    return 1 + sum(map(len, lists)) // 32
+
+
+def needs_meter(subschemas: Sequence[Subschema]) -> bool:
+    """Whether one value might meet many subschemas. If not, validation is plainly linear in the arguments."""
+    graph = {subschema: [child for _, child in subschema.children()] for subschema in subschemas}
+    met: dict[Subschema, int] = {}
+    try:
+        for subschema in TopologicalSorter(graph).static_order():
+            properties = [met[child] for child in subschema.named.get("properties", {}).values()]
+            others = sum(met[child] for keyword, child in subschema.children() if keyword != "properties")
+            met[subschema] = steps_of(subschema) + max(properties, default=0) + others
+            if met[subschema] > _MAX_UNMETERED:
+                return True
+    except CycleError:
+        return True
+    return False
+
+
+def refuse_unbounded(subschemas: Sequence[Subschema]) -> None:
+    """Raise Unusable for what no meter can stop: a loop on one value, a deep stack, a compile without end."""
+    graph = {subschema: subschema.in_place() for subschema in subschemas}
+    chain: dict[Subschema, int] = {}
+    fan_out: dict[Subschema, int] = {}
+    try:
+        for subschema in TopologicalSorter(graph).static_order():
+            chain[subschema] = 1 + max((chain[child] for child in graph[subschema]), default=0)
+            fan_out[subschema] = 1 + sum(fan_out[child] for child in graph[subschema])
+            if chain[subschema] > MAX_CHAIN:
+                raise Unusable("its references and branches are nested too deeply")
+    except CycleError:
+        raise Unusable("it refers to itself in a loop") from None
+    # The validator unfolds every branch below these keywords.
+    unfolded = [s for s in subschemas if "unevaluatedProperties" in s.one or "unevaluatedItems" in s.one]
+    if sum(fan_out[subschema] for subschema in unfolded) > _MAX_UNEVALUATED_FAN_OUT:
+        raise Unusable("it has too many branches beside an `unevaluated` keyword")

@@ -107,6 +107,11 @@ def put(request: Request, name: str, value: object) -> None:
         request.original = None
 
 
+def rename(request: Request, name: str, new_name: str) -> None:
+    request.body[new_name] = request.body.pop(name)
+    request.original = None
+
+
 def invalid(name: str, advice: str) -> Refusal:
     """The refusal of a top-level field. `advice` is the rest of a sentence that starts with its name."""
     return Refusal(f"invalid_{name}", f"{quoted(name)} {advice}.", param=name)

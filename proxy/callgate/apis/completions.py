@@ -65,8 +65,11 @@ FIELDS = Fields(
         "transformers": Support(
             {"echo", "best_of", "logprobs", "n", "presence_penalty", "logit_bias"},
             own={
-                "generation_config": knobs.TRANSFORMERS_FIELDS["generation_config"],
-                "prompt": Field(str, TEXT, absent=()),
+                **{
+                    name: knobs.TRANSFORMERS_FIELDS[name]
+                    for name in ("generation_config", "frequency_penalty")
+                },
+                "prompt": Field(str, TEXT, absent=("",)),  # It answers 500 to an empty one.
             },
             refuses_unknown=True,
         ),

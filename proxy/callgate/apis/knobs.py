@@ -1,12 +1,12 @@
 """Top-level fields that several APIs share: OpenAI's sampling knobs, and each backend kind's own."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 from pydantic import Field as Limits
 
 from callgate import jsontext
-from callgate.apis.checks import BLANK, Field, Request, drop, put
+from callgate.apis.checks import BLANK, Field, Request, drop, invalid, put, rename
 from callgate.apis.shapes import FALSE, OBJECT, described, either, integer, many, number, record, text
 
 _MOST_TOKENS = 1_048_576
@@ -49,7 +49,8 @@ SAMPLING_FIELDS = {
     "presence_penalty": Field(number(-2, 2), neutral=(0,)),
     "frequency_penalty": Field(number(-2, 2), neutral=(0,)),
     "seed": Field(integer(-_INT64, 2 * _INT64 - 1)),
-    "stop": Field(either(str, many(str)), absent=("", [])),  # Whitespace is a real stop sequence.
+    # Whitespace is a real stop sequence.
+    "stop": Field(either(str, many(str)), strict=either(str, many(str, most=4)), absent=("", [])),
     "logit_bias": Field(described(_TOKEN_BIASES, "an object of token ids and -100 to 100"), absent=({},)),
     "n": Field(integer(1, 128), absent=(), neutral=(1,)),
 }
@@ -69,7 +70,7 @@ LLAMA_CPP_FIELDS = {
     "mirostat": Field(integer(0, 2)),
     "samplers": Field(either(str, many(str))),
     "dry_sequence_breakers": _STRINGS,
-    "reasoning_format": Field(str),
+    "reasoning_format": Field(Literal["none", "auto", "deepseek", "deepseek-legacy"]),
     "chat_template_kwargs": _SETTINGS,
     "grammar": Field(str),
     "json_schema": Field(OBJECT),
@@ -102,6 +103,8 @@ def _check_generation_config(config: str) -> str:
 TRANSFORMERS_FIELDS = {
     "generation_config": Field(Annotated[str, AfterValidator(_check_generation_config)]),
     "chat_template_kwargs": _SETTINGS,
+    # It adds 1 and uses the sum as a repetition penalty, which has to be positive.
+    "frequency_penalty": Field(Annotated[float, Limits(gt=-1, le=2)]),
 }
 
 # What vLLM, Ollama and the hosted APIs add. They differ on the values, and check them themselves.
@@ -120,10 +123,13 @@ GENERIC_FIELDS = dict.fromkeys(
 def adapt_sampling(request: Request) -> None:
     """Restate `SAMPLING_FIELDS`, once checked, in the forms that this backend takes."""
     body, kind = request.body, request.target.kind
+    if isinstance(stops := body.get("stop"), list) and "" in stops:  # It would match before the first token.
+        if any(stops):
+            put(request, "stop", [stop for stop in stops if stop])
+        else:
+            drop(request, "stop")
     if kind == "llama.cpp":
-        if "n_cmpl" in body:  # Its own name for `n`, which wins.
-            put(request, "n", body["n_cmpl"])
-            drop(request, "n_cmpl")
+        _adapt_to_llama_cpp(request)
         return
     for name in ("max_tokens", "max_completion_tokens"):
         if body.get(name) == -1:  # Only llama.cpp reads it as "no limit".
@@ -135,12 +141,23 @@ def adapt_sampling(request: Request) -> None:
         _adapt_to_tgi(request)
 
 
+def _adapt_to_llama_cpp(request: Request) -> None:
+    if "n_cmpl" in request.body:  # Its own name for `n`, which wins.
+        rename(request, "n_cmpl", "n")
+    if "grammar" in request.body and "json_schema" in request.body:
+        raise invalid("grammar", "can't be applied together with `json_schema`. Send one of them")
+
+
 def _adapt_to_tgi(request: Request) -> None:
     body = request.body
     if body.get("top_p") in (0, 1):  # It refuses both ends: 1 is its default, and 0 is the likeliest token.
         if body["top_p"] == 0:
             put(request, "temperature", 0)
         drop(request, "top_p")
+    if body.get("presence_penalty") == 0:  # It adds 2 and uses the sum as a repetition penalty.
+        drop(request, "presence_penalty")
+    if "max_completion_tokens" in body:
+        rename(request, "max_completion_tokens", "max_tokens")
     if isinstance(body.get("stop"), str):
         put(request, "stop", [body["stop"]])
     if body.get("seed", 0) < 0:  # Its seeds are unsigned.

@@ -73,7 +73,7 @@ def described(shape: Any, expected: str) -> Any:
 
 def never(advice: str) -> Any:
     """No value will do. `advice` ends the sentence "... should be left out: "."""
-    return described(None, f"left out: {advice}")
+    return described(NOTHING, f"left out: {advice}")
 
 
 def integer(least: int | None = None, most: int | None = None) -> Any:
@@ -90,18 +90,17 @@ def text(most: int | None = None) -> Any:
     return described(Annotated[str, Field(pattern=r"\S", max_length=most)], expected)
 
 
+def chain(*steps: CoreSchema) -> Any:
+    """For a shape that no Python type spells: each step is given the result of the one before."""
+    return Annotated[Any, GetPydanticSchema(lambda *_: core_schema.chain_schema(list(steps)))]
+
+
 # Checked without being copied, as `dict[str, Any]` would be.
-OBJECT: Any = described(
-    Annotated[Any, GetPydanticSchema(lambda *_: core_schema.is_instance_schema(dict))], "an object"
-)
+OBJECT: Any = described(chain(core_schema.is_instance_schema(dict)), "an object")
+NOTHING: Any = chain(core_schema.is_instance_schema(type))
 TEXT: Any = text()
 # `Literal[False]` would take 0 as well.
-FALSE: Any = Annotated[
-    Any,
-    GetPydanticSchema(
-        lambda *_: core_schema.chain_schema([core_schema.bool_schema(), core_schema.literal_schema([False])])
-    ),
-]
+FALSE: Any = chain(core_schema.bool_schema(), core_schema.literal_schema([False]))
 OPENAI_NAME: Any = described(
     Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], "1 to 64 letters, digits, `_` or `-`"
 )
@@ -166,7 +165,16 @@ def quoted(*names: str) -> str:
 
 
 _MOST_FAULTS = 32  # Enough for every branch of a union.
-_JSON_WORDS = {"a valid dictionary": "an object", "a valid integer": "an integer", "a valid ": "a "}
+_TYPE_WISHES = {
+    "dict_type": "be an object",
+    "model_attributes_type": "be an object",
+    "list_type": "be a list",
+    "string_type": "be a string",
+    "int_type": "be an integer",
+    "float_type": "be a number",
+    "bool_type": "be true or false",
+    "none_required": "be null",
+}
 
 
 def _most_telling(value: object, errors: list[ErrorDetails]) -> tuple[Path, list[ErrorDetails]]:
@@ -210,20 +218,24 @@ def _spell(param: str, path: Path) -> str:
 
 
 def _advice(faults: Sequence[ErrorDetails]) -> str:
-    first, context = faults[0], faults[0].get("ctx", {})
-    match first["type"]:
-        case "missing" | "union_tag_not_found":
-            return "is required"
+    first = faults[0]
+    if first["type"] in ("missing", "union_tag_not_found"):
+        return "is required"
+    if first["type"] == "value_error":
+        return f"is not valid: {first['ctx']['error']}"
+    return "should " + " or ".join(dict.fromkeys(map(_wish, faults))).replace(" or be ", " or ")
+
+
+def _wish(fault: ErrorDetails) -> str:
+    """What follows "should", in JSON's words rather than Python's."""
+    context = fault.get("ctx", {})
+    match fault["type"]:
         case "union_tag_invalid":
-            return f"should be one of {context['expected_tags']}"
+            return "be one of " + str(context["expected_tags"]).replace("'", "`")
+        case "literal_error":
+            return "be " + str(context["expected"]).replace("'", "`")
         case "too_short":
-            return "should not be empty" if context["min_length"] == 1 else "has too few items"
+            return f"have {context['min_length']} or more items"
         case "too_long":
-            return f"should have at most {context['max_length']} items"
-        case "value_error":
-            return f"is not valid: {context['error']}"
-    wishes = dict.fromkeys(fault["msg"].partition(" should ")[2] or "be valid" for fault in faults)
-    advice = "should " + " or ".join(wishes).replace(" or be ", " or ")
-    for python_words, json_words in _JSON_WORDS.items():
-        advice = advice.replace(python_words, json_words)
-    return advice
+            return f"have at most {context['max_length']} items"
+    return _TYPE_WISHES.get(fault["type"]) or fault["msg"].partition(" should ")[2] or "be valid"

@@ -27,6 +27,7 @@ from callgate.apis.shapes import (
     record,
     tagged,
 )
+from callgate.jsontext import JsonObject
 
 _ANY_OBJECT = {"type": "object"}
 _OWN_FORMATS = frozenset(
@@ -114,7 +115,7 @@ FIELDS = Fields(
             knobs.TRANSFORMERS_FIELDS,
             refuses_unknown=True,
         ),
-        "tgi": Support(_LACKED_LOCALLY | {"n", "logit_bias"}, _IGNORED_LOCALLY),
+        "tgi": Support(_LACKED_LOCALLY | {"n", "logit_bias"}, _IGNORED_LOCALLY, {"tool_prompt": Field(str)}),
         "generic": Support(own=knobs.GENERIC_FIELDS),
     },
 )
@@ -137,12 +138,11 @@ def check_fields(request: Request) -> None:
         put(request, "user", body["user"]["id"])
 
 
-def asks_for_format(request: Request) -> bool:
-    """Whether the answer's text must fit a schema or a grammar."""
-    body = request.body
+def format_field(body: JsonObject) -> str | None:
+    """The field, if any, by which the answer's text must fit a schema or a grammar."""
     if "response_format" in body and body["response_format"]["type"] != "text":
-        return True
-    return not _OWN_FORMATS.isdisjoint(body)
+        return "response_format"
+    return None if _OWN_FORMATS.isdisjoint(body) else min(_OWN_FORMATS.intersection(body))
 
 
 def _adapt_format(request: Request) -> None:

@@ -1,18 +1,19 @@
 """The shape of `messages`, for each profile and kind of backend."""
 
 from functools import cache
-from typing import Annotated, Any
+from typing import Any
 
 import orjson
-from pydantic import Field, GetPydanticSchema
 from pydantic_core import core_schema
 
 from callgate.apis.base import Target
 from callgate.apis.shapes import (
+    NOTHING,
     OBJECT,
     OPENAI_NAME,
     TEXT,
     Shape,
+    chain,
     described,
     either,
     integer,
@@ -37,36 +38,17 @@ _CODES = {
 }
 
 # A string that orjson reads as an object. Pydantic's `Json` would take NaN, which llama-server fails on.
-_JSON_OBJECT: Any = Annotated[
-    Any,
-    GetPydanticSchema(
-        lambda *_: core_schema.chain_schema(
-            [
-                core_schema.no_info_after_validator_function(orjson.loads, core_schema.str_schema()),
-                core_schema.is_instance_schema(dict),
-            ]
-        )
-    ),
-]
-
-_URL = either(record({"url": Annotated[str, Field(min_length=1)]}), Annotated[str, Field(min_length=1)])
-_MEDIA_PARTS = {
-    "image_url": record({"image_url": _URL}),
-    "input_audio": record({"input_audio": OBJECT}),
-    "video_url": record({"video_url": _URL}),
-    "audio_url": record({"audio_url": _URL}),
-    "input_video": record({"input_video": OBJECT}),
-    "file": record({"file": OBJECT}),
-    "refusal": record({"refusal": str}),
-}
-# Any other backend answers for itself to a part that it can't read.
-_SKIPPED_BY_TRANSFORMERS = ("file", "input_video")
+_JSON_OBJECT = chain(
+    core_schema.no_info_after_validator_function(orjson.loads, core_schema.str_schema()),
+    core_schema.is_instance_schema(dict),
+)
+_SKIPPED_BY_TRANSFORMERS = ("file", "input_video")  # Other backends say so when they can't read a part.
 
 _NEVER_APPLIED = {
     "audio": never("a stored audio turn can't be sent back. Send its transcript as `content`"),
     "function_call": never("send the call in `tool_calls`"),
-    "weight": described(None, "0 or 1"),
-    "prefix": described(None, "false, or left out: no backend here would apply it"),
+    "weight": described(NOTHING, "0 or 1"),
+    "prefix": described(NOTHING, "false, or left out: no backend here would apply it"),
 }
 _ASSISTANT_ONLY = never("only an assistant message has it")
 
@@ -88,11 +70,12 @@ def _messages(target: Target, arguments: Any, *, closed: bool) -> Shape:
     content, prompt = either(str, parts), either(TEXT if strict else str, parts)
     common = {
         "role": str,
-        "name": OPENAI_NAME if strict else str,
+        "name": OPENAI_NAME if strict else TEXT,
         "tool_call_id": str,
+        "reasoning_content": str,
         "tool_calls": _ASSISTANT_ONLY,
         "refusal": _ASSISTANT_ONLY,
-        "annotations": never("the strict profile takes none") if strict else many(OBJECT),
+        "annotations": never("the strict profile takes none") if strict else many(OBJECT, least=1),
         **_NEVER_APPLIED,
     }
     if not strict or target.kind == "generic":
@@ -100,8 +83,7 @@ def _messages(target: Target, arguments: Any, *, closed: bool) -> Shape:
     of_assistant = {
         "content": either(str, None, parts),
         "tool_calls": many(_call(target, arguments), least=1),
-        "refusal": never("the strict profile takes it as `content`") if strict else str,
-        "reasoning_content": str,
+        "refusal": never("the strict profile takes it as `content`") if strict else TEXT,
         # What backends put in an answer, so that it comes back.
         **dict.fromkeys(("reasoning", "reasoning_details", "thinking_blocks", "extra_content"), Any),
     }
@@ -117,7 +99,16 @@ def _messages(target: Target, arguments: Any, *, closed: bool) -> Shape:
 
 
 def _part(target: Target) -> Any:
-    parts = {"text": record({"text": TEXT if target.strict else str}), **_MEDIA_PARTS}
+    link = record({"url": TEXT})
+    if not target.strict and target.kind in ("transformers", "generic"):
+        link = either(link, str)
+    payloads = {
+        "text": TEXT if target.strict else str,
+        "refusal": str,
+        **dict.fromkeys(("image_url", "video_url", "audio_url"), link),
+        **dict.fromkeys(("input_audio", "input_video", "file"), OBJECT),
+    }
+    parts = {sort: record({sort: payload}) for sort, payload in payloads.items()}
     if target.kind == "transformers":
         parts = {name: shape for name, shape in parts.items() if name not in _SKIPPED_BY_TRANSFORMERS}
     # Providers have parts of their own.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from callgate.apis.base import ApiRequest, StreamReply, Target, WholeReply
 from callgate.apis.chat import history
 from callgate.apis.chat.calls import wire_call
-from callgate.apis.chat.fields import asks_for_format, check_fields
+from callgate.apis.chat.fields import check_fields, format_field
 from callgate.apis.chat.stream import ChatStream
 from callgate.apis.chat.tools import read_choice, read_tools, state_choice, wire_tool
 from callgate.apis.chat.whole import ChatWhole
@@ -30,7 +30,7 @@ class ChatRequest(ApiRequest):
         self.provider_runs_code = "code_interpreter" in self.provider_tools
         self.choice = read_choice(self)
         self.parallel = body.get("parallel_tool_calls", True)
-        self.structured = asks_for_format(self)
+        self.structured = format_field(body) is not None
         self.can_follow_up = body.get("n", 1) == 1
         user = body.get("user")
         self.user = user["id"] if isinstance(user, dict) else user
@@ -97,12 +97,9 @@ class ChatRequest(ApiRequest):
         check_choice(self.choice, self.tools.keys() | self.provider_tools)
         if not self.can_follow_up:
             raise invalid("n", "should be 1 with tools: calls are held for one answer at a time")
-        if self.structured and mode != "none":
-            if kind == "tgi" or (kind == "llama.cpp" and mode == "required"):
-                raise invalid(
-                    "response_format", f"rules out tool calls on {kind}. Send it or `tools`, not both"
-                )
-            if kind == "llama.cpp":  # The format wins there, and no call is made.
-                self.ignored.append("tools")
+        if kind in ("llama.cpp", "tgi") and mode != "none" and (name := format_field(self.body)):
+            if kind == "tgi" or mode == "required":
+                raise invalid(name, f"rules out tool calls on {kind}. Send it or `tools`, not both")
+            self.ignored.append("tools")  # The format wins, and no call is made.
         if kind == "transformers" and mode == "required" and self.choice.names is None:
             ignore(self, "tool_choice")  # Nothing can make its models call.

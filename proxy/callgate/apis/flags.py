@@ -78,8 +78,9 @@ _NO_FLAGS = Flags()
 
 def take_flags(body: JsonObject) -> Flags:
     """Take callgate's own fields out of a body. Raises a `Refusal`."""
-    _refuse_lookalikes(body)
-    names = [name for name in body if name in _RULES or name.endswith(_CONTAINER)]
+    names = [name for name in body if name in _RULES or _asks_to_confirm(name) or name.endswith(_CONTAINER)]
+    if names or "extra_body" in body:
+        _refuse_lookalikes(body)
     if not names:
         return _NO_FLAGS
     given: JsonObject = {}
@@ -104,7 +105,7 @@ def refuse_flags(
     if request is not None:
         request.ignored += flags.ignored
         if not (flags.enable_tools or flags.mcp_enabled):
-            check_choice(request.choice, request.tools.keys() | request.provider_tools)
+            check_choice(request.choice, [*request.tools, *request.provider_tools])
     if flags.holds(is_code_tool=True):
         _refuse_provider(flags, request, external)
         if request is None:
@@ -122,7 +123,7 @@ def refuse_flags(
 
 def check_choice(choice: ToolChoice, declared: Collection[str]) -> None:
     """Refuse a `tool_choice` that these tools can't meet."""
-    if undeclared := sorted(name for name in choice.names or () if name not in declared):
+    if choice.names and (undeclared := sorted(choice.names.difference(declared))):
         raise invalid("tool_choice", f"names {quoted(*undeclared[:20])}. Name a tool that is in `tools`")
     if choice.mode == "required" and not declared:
         raise invalid("tool_choice", "demands a call, but there are no tools. Send `tools`, or `auto`")

@@ -152,7 +152,9 @@ def _adapt_format(request: Request) -> None:
             drop(request, "response_format")
         return
     schema = (given["json_schema"] if given["type"] == "json_schema" else given).get("schema")
-    if kind == "tgi":  # The one form that all its versions read.
-        put(request, "response_format", {"type": "json", "value": schema or _ANY_OBJECT})
+    if kind == "tgi":
+        if not schema or "properties" not in schema:
+            raise invalid("response_format", "needs a schema with `properties` on tgi. Send a `json_schema`")
+        put(request, "response_format", {"type": "json", "value": schema})  # The form that all versions read.
     elif kind == "llama.cpp" and not schema:  # With no schema, it writes prose.
         put(request, "response_format", {"type": "json_object", "schema": _ANY_OBJECT})

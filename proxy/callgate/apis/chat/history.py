@@ -1,43 +1,50 @@
 """A chat's `messages`: checked in one pass, and walked in Python only when something has to change."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, takewhile
 from typing import Any
 
 import orjson
 
 from callgate import jsontext
 from callgate.apis.base import Target
-from callgate.apis.chat.message_shapes import ready_shape, tidied_shape
+from callgate.apis.chat.message_shapes import KNOW_DEVELOPER, full_shape, usual_shape
 from callgate.apis.checks import Request
 from callgate.calls import wrap_broken
 from callgate.errors import Refusal
 from callgate.jsontext import JsonObject
 
+# When a key counts as absent, beside when it is null.
+Absence = Mapping[str, Callable[[Any], bool]]
 
-def _is_blank(value: object) -> bool:
-    return isinstance(value, str) and not value.strip()
+_ONLY_NULL, _ALWAYS = (lambda _: False), (lambda _: True)
 
-
-# A known key's absent forms, beside null. llama-server answers 500 to several of these keys when null.
-_ABSENT: dict[str, Callable[[Any], bool]] = {
+# llama-server answers 500 to several of these keys when they are null.
+_OF_MESSAGES: Absence = {
+    **dict.fromkeys(("name", "tool_call_id", "reasoning_content", "cache_control"), _ONLY_NULL),
     **dict.fromkeys(("tool_calls", "annotations"), lambda value: value == []),
     **dict.fromkeys(("audio", "function_call"), lambda value: value == {}),
-    **dict.fromkeys(("name", "tool_call_id", "reasoning_content", "cache_control"), lambda _: False),
-    "refusal": _is_blank,
+    "refusal": lambda value: isinstance(value, str) and not value.strip(),
     "weight": lambda value: value in (0, 1) and not isinstance(value, bool),
     "prefix": lambda value: value is False,
 }
-# What SDKs add to a call, or copy from another backend's answer.
-_ECHOED = frozenset({"parsed_arguments", "extra_content", "cache_control", "provider_specific_fields"})
+_OF_CALLS: Absence = {"index": _ONLY_NULL}
+# What SDKs add to a call, or copy from a backend's answer. A provider may need its `extra_content` back.
+_ECHOED: Absence = dict.fromkeys(("parsed_arguments", "cache_control", "provider_specific_fields"), _ALWAYS)
+_ECHOED_LOCALLY: Absence = {**_ECHOED, "extra_content": _ALWAYS}
 
 
 def check_history(request: Request) -> None:
     """Raises a `Refusal`. Afterwards the backend can take every message."""
     messages, target = request.body.get("messages"), request.target
-    if not ready_shape(target).fits(messages) or _lacks_content(messages):
-        if isinstance(messages, list) and _tidy(messages, target):
+    usual = usual_shape(target)
+    if not usual.fits(messages) or _lacks_content(messages):
+        if _tidy(messages, target):
             request.original = None
-        tidied_shape(target).check(messages, "messages")
+        if not usual.fits(messages):
+            if _mend_arguments(messages, target.strict):
+                request.original = None
+            full_shape(target).check(messages, "messages")
     if target.kind == "tgi":
         request.body["messages"] = list(with_calls_apart(request.body["messages"]))
         request.original = None
@@ -62,25 +69,52 @@ def _lacks_content(messages: Any) -> bool:
     return bool([1 for message in messages if message.get("content") is None and "tool_calls" not in message])
 
 
-def _tidy(messages: list[Any], target: Target) -> bool:
-    """Change what is valid but can't be sent, and say whether anything was. Faults are left to the shape."""
-    echoed = frozenset() if target.strict else _ECHOED - {"extra_content"} if target.external else _ECHOED
-    changed = False
+def _objects(items: object) -> list[JsonObject]:
+    """The objects that a list starts with. Whatever else is there is left for the shape to refuse."""
+    if not isinstance(items, list):
+        return []
+    return (
+        items if set(map(type, items)) == {dict} else list(takewhile(lambda item: type(item) is dict, items))
+    )
+
+
+def _past_calls(messages: list[JsonObject]) -> list[JsonObject]:
+    lists = [message["tool_calls"] for message in messages if type(message.get("tool_calls")) is list]
+    return _objects(list(chain.from_iterable(lists)))
+
+
+def _functions(calls: list[JsonObject]) -> list[JsonObject]:
+    return _objects([call["function"] for call in calls if "function" in call])
+
+
+def _tidy(given: object, target: Target) -> bool:
+    """Take out absent forms and echoed keys, and say whether anything changed."""
+    messages = _objects(given)
+    changed = _drop_absent(messages, _OF_MESSAGES) | _tidy_calls(_past_calls(messages), target)
     for position, message in enumerate(messages):
-        if not isinstance(message, dict):
-            break
         role = message.get("role")
-        if role == "function" or role == "developer":
+        if role in ("function", "developer"):
             changed |= _tidy_role(message, position, target)
-        for key in _ABSENT.keys() & message.keys():
-            if message[key] is None or _ABSENT[key](message[key]):
-                del message[key]
-                changed = True
-        if isinstance(calls := message.get("tool_calls"), list):
-            for call in calls:
-                changed |= isinstance(call, dict) and _tidy_call(call, echoed, target.strict)
-        if not message.get("content") and (role == "assistant" or role == "tool"):
+        elif not message.get("content") and role in ("assistant", "tool"):
             changed |= _tidy_content(message, target.strict)
+    return changed
+
+
+def _tidy_calls(calls: list[JsonObject], target: Target) -> bool:
+    if target.strict:
+        return _drop_absent(calls, _OF_CALLS)
+    changed = _drop_absent(calls, {**_OF_CALLS, **(_ECHOED if target.external else _ECHOED_LOCALLY)})
+    return changed | _drop_absent(_functions(calls), {**_ECHOED_LOCALLY, "description": _ONLY_NULL})
+
+
+def _drop_absent(holders: list[JsonObject], absence: Absence) -> bool:
+    changed = False
+    for key in absence.keys() & set().union(*holders):
+        is_absent = absence[key]
+        for holder in holders:
+            if key in holder and (holder[key] is None or is_absent(holder[key])):
+                del holder[key]
+                changed = True
     return changed
 
 
@@ -89,7 +123,7 @@ def _tidy_role(message: JsonObject, position: int, target: Target) -> bool:
         instead = "`tool`, with a `tool_call_id`" if message["role"] == "function" else "`system`"
         param = f"messages[{position}].role"
         raise Refusal("invalid_message_role", f"`{param}` should be {instead}.", param=param)
-    if target.kind in ("llama.cpp", "generic"):
+    if target.kind in KNOW_DEVELOPER:
         return False
     message["role"] = "system"  # Chat templates skip a role that they don't know, or fail on it.
     return True
@@ -103,31 +137,18 @@ def _tidy_content(message: JsonObject, strict: bool) -> bool:
     return False
 
 
-def _tidy_call(call: JsonObject, echoed: frozenset[str], strict: bool) -> bool:
-    function = call.get("function")
-    changed = len(call) > 3 and _drop_extras(call, echoed, "index")
-    if not isinstance(function, dict):
-        return changed
-    if len(function) > 2:
-        changed |= _drop_extras(function, echoed, "description" if echoed else None)
-    arguments = function.get("arguments")
-    if isinstance(arguments, str):
-        if _is_json_object(arguments):
-            return changed
-        arguments = wrap_broken(arguments) if arguments.strip() else {}
-    elif strict or not isinstance(arguments, dict):
-        return changed
-    function["arguments"] = jsontext.dumps(arguments).decode()
-    return True
-
-
-def _drop_extras(holder: JsonObject, echoed: frozenset[str], when_null: str | None) -> bool:
-    size = len(holder)
-    for key in echoed.intersection(holder):
-        del holder[key]
-    if when_null in holder and holder[when_null] is None:
-        del holder[when_null]
-    return len(holder) < size
+def _mend_arguments(given: object, strict: bool) -> bool:
+    """Make each past call's arguments the text of a JSON object, and say whether any changed."""
+    changed = False
+    for function in _functions(_past_calls(_objects(given))):
+        arguments = function.get("arguments")
+        if isinstance(arguments, str) and not _is_json_object(arguments):
+            arguments = wrap_broken(arguments) if arguments.strip() else {}
+        elif strict or not isinstance(arguments, dict):
+            continue
+        function["arguments"] = jsontext.dumps(arguments).decode()
+        changed = True
+    return changed
 
 
 def _is_json_object(text: str) -> bool:

@@ -23,6 +23,9 @@ from callgate.apis.shapes import (
     tagged,
     text,
 )
+from callgate.jsontext import JsonObject
+
+KNOW_DEVELOPER = ("llama.cpp", "generic")  # The kinds that have the role `developer`.
 
 _CODES = {
     "[]:unknown": "unknown_message_fields",
@@ -50,55 +53,69 @@ _NEVER_APPLIED = {
     "weight": described(NOTHING, "0 or 1"),
     "prefix": described(NOTHING, "false, or left out: no backend here would apply it"),
 }
-_ASSISTANT_ONLY = never("only an assistant message has it")
 
 
 @cache
-def ready_shape(target: Target) -> Shape:
-    """Messages that are valid, and that the backend can take as they stand."""
-    return _messages(target, _JSON_OBJECT, closed=True)
+def usual_shape(target: Target) -> Shape:
+    """Valid messages with only the usual keys, which the backend can take as they stand.
+
+    Pydantic's time goes by the keys that a shape declares, so this takes half that of the full shape.
+    """
+    named = {"role": str, "name": _name(target)}
+    of_assistant = _answer_keys(target, _JSON_OBJECT)
+    if not target.strict:
+        of_assistant["parsed"] = None  # OpenAI's SDKs add it.
+    return _messages(target, named, of_assistant, closed=True)
 
 
 @cache
-def tidied_shape(target: Target) -> Shape:
-    """Messages that are valid, once absent forms and echoed keys are gone and all arguments are mended."""
-    return _messages(target, str, closed=target.strict)
-
-
-def _messages(target: Target, arguments: Any, *, closed: bool) -> Shape:
-    strict, parts = target.strict, many(_part(target), least=1)
-    content, prompt = either(str, parts), either(TEXT if strict else str, parts)
-    common = {
+def full_shape(target: Target) -> Shape:
+    """All valid messages, once absent forms and echoed keys are gone and arguments are mended."""
+    strict = target.strict
+    of_all = {
         "role": str,
-        "name": OPENAI_NAME if strict else TEXT,
+        "name": _name(target),
         "tool_call_id": str,
         "reasoning_content": str,
-        "tool_calls": _ASSISTANT_ONLY,
-        "refusal": _ASSISTANT_ONLY,
-        "annotations": never("the strict profile takes none") if strict else many(OBJECT, least=1),
+        "annotations": never("the strict profile takes none") if strict else many(OBJECT),
+        **dict.fromkeys(("tool_calls", "refusal"), never("only an assistant message has it")),
         **_NEVER_APPLIED,
     }
-    if not strict or target.kind == "generic":
-        common["cache_control"] = OBJECT
+    if target.kind == "generic":
+        of_all["cache_control"] = OBJECT
     of_assistant = {
-        "content": either(str, None, parts),
-        "tool_calls": many(_call(target, arguments), least=1),
-        "refusal": never("the strict profile takes it as `content`") if strict else TEXT,
+        **_answer_keys(target, str),
+        "refusal": never("the strict profile takes it as `content`") if strict else str,
         # What backends put in an answer, so that it comes back.
         **dict.fromkeys(("reasoning", "reasoning_details", "thinking_blocks", "extra_content"), Any),
     }
+    return _messages(target, of_all, of_assistant, closed=strict)
+
+
+def _messages(target: Target, of_all: JsonObject, of_assistant: JsonObject, *, closed: bool) -> Shape:
+    parts = _parts(target)
+    prompt = record({"content": either(TEXT if target.strict else str, parts)}, of_all, closed=closed)
+    result = {"tool_call_id": _call_id(target), "content": either(str, parts)}
     roles = {
-        "system": record({"content": prompt}, common, closed=closed),
-        "user": record({"content": prompt}, common, closed=closed),
-        "assistant": record({}, common | of_assistant, closed=closed),
-        "tool": record({"tool_call_id": _call_id(strict), "content": content}, common, closed=closed),
+        "system": prompt,
+        "user": prompt,
+        "assistant": record({}, of_all | of_assistant, closed=closed),
+        "tool": record(result, of_all, closed=closed),
     }
-    if not strict and target.kind in ("llama.cpp", "generic"):
-        roles["developer"] = roles["system"]
+    if not target.strict and target.kind in KNOW_DEVELOPER:
+        roles["developer"] = prompt
     return Shape(many(tagged("role", roles), least=1), "invalid_message", _CODES)
 
 
-def _part(target: Target) -> Any:
+def _answer_keys(target: Target, arguments: Any) -> JsonObject:
+    return {
+        "content": either(str, None, _parts(target)),
+        "tool_calls": many(_call(target, arguments), least=1),
+        "reasoning_content": str,
+    }
+
+
+def _parts(target: Target) -> Any:
     link = record({"url": TEXT})
     if not target.strict and target.kind in ("transformers", "generic"):
         link = either(link, str)
@@ -112,11 +129,11 @@ def _part(target: Target) -> Any:
     if target.kind == "transformers":
         parts = {name: shape for name, shape in parts.items() if name not in _SKIPPED_BY_TRANSFORMERS}
     # Providers have parts of their own.
-    return tagged("type", parts, others=target.kind == "generic" and not target.strict)
+    return many(tagged("type", parts, others=target.kind == "generic" and not target.strict), least=1)
 
 
 def _call(target: Target, arguments: Any) -> Any:
-    name = OPENAI_NAME if target.strict else TEXT
+    name = _name(target)
     payloads = {"function": record({"name": name, "arguments": arguments}, closed=True)}
     if target.kind == "generic":
         payloads["custom"] = record({"name": name, "input": str}, closed=True)
@@ -124,12 +141,16 @@ def _call(target: Target, arguments: Any) -> Any:
     if target.external:  # In both profiles, since callgate releases it.
         optional["extra_content"] = Any
     calls = {
-        sort: record({"id": _call_id(target.strict), "type": str, sort: payload}, optional, closed=True)
+        sort: record({"id": _call_id(target), "type": str, sort: payload}, optional, closed=True)
         for sort, payload in payloads.items()
     }
     return tagged("type", calls)
 
 
-def _call_id(strict: bool) -> Any:
+def _name(target: Target) -> Any:
+    return OPENAI_NAME if target.strict else TEXT
+
+
+def _call_id(target: Target) -> Any:
     # Some gateways carry a signature of several kilobytes in an id.
-    return text(128) if strict else TEXT
+    return text(128) if target.strict else TEXT

@@ -75,7 +75,7 @@ class ChatRequest(ApiRequest):
             put(self, "tools", kept)
         else:
             drop(self, "tools")
-        check_choice(self.choice, self.tools.keys() | self.provider_tools)
+        check_choice(self.choice, [*self.tools, *self.provider_tools])
         state_choice(self, self.choice)
 
     def follow_up(self, turn: Turn, results: Sequence[str]) -> None:
@@ -94,7 +94,7 @@ class ChatRequest(ApiRequest):
     def _check_tool_use(self) -> None:
         """What can't be served together with tools."""
         kind, mode = self.target.kind, self.choice.mode
-        check_choice(self.choice, self.tools.keys() | self.provider_tools)
+        check_choice(self.choice, [*self.tools, *self.provider_tools])
         if not self.can_follow_up:
             raise invalid("n", "should be 1 with tools: calls are held for one answer at a time")
         if kind in ("llama.cpp", "tgi") and mode != "none" and (name := format_field(self.body)):

@@ -49,7 +49,7 @@ class EventReader:
             self._keep(rest)
         events = []
         for block in blocks:
-            if block.startswith(b"data: ") and b"\n" not in block:  # Nearly every event of a chat stream.
+            if block.startswith(b"data: {") and b"\n" not in block:  # Nearly every event of a chat stream.
                 events.append((b"", block[6:]))
             elif event := _read_fields(block):
                 events.append(event)

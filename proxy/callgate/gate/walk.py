@@ -179,7 +179,7 @@ class Walk:
         """The client left, or something failed: whatever is still open is withdrawn."""
         endings = _endings(cases)
         if not endings:
-            return None
+            return
         with suppress(Failure):
             await self._record(endings)
             return

@@ -9,7 +9,6 @@ from callgate.policy.units import Duration
 from callgate.visible import shortened, visible
 
 MAX_REASON_CHARACTERS = 4_000
-MAX_REMEMBER_SECONDS = 366 * 24 * 3600
 
 Reason = Annotated[str, Field(max_length=MAX_REASON_CHARACTERS)]
 
@@ -46,7 +45,7 @@ class ApproverForm(Form):
     decision: Literal["allow", "deny"]
     reason: Reason | None = None
     arguments: dict[str, Any] | None = None
-    remember: Annotated[Duration, Field(gt=0, le=MAX_REMEMBER_SECONDS)] | None = None
+    remember: Annotated[Duration, Field(gt=0)] | None = None
 
 
 class TrialForm(Form):

@@ -3,7 +3,6 @@
 import base64
 import hmac
 import html
-import json
 import re
 
 from callgate import jsontext
@@ -12,18 +11,11 @@ from callgate.approvals.approval import Approval
 from callgate.jsontext import JsonObject
 from callgate.visible import shortened, visible
 
-_PAST_ASCII = re.compile("[\x7f-\U0010ffff]+")
-
 # What could end a code block, ping or link, on Slack or on a server that takes Slack's format.
 _ACTIVE_IN_CHAT = re.compile(r"`|@|(?<=:)/(?=/)")
 
 _SLACK_FIELD_CHARACTERS = 100
 _SLACK_CALL_CHARACTERS = 1_500  # With the fields, under the 3,000 that Slack takes in one section.
-
-
-def ascii_json(value: object) -> str:
-    """JSON with exact numbers, in which no character is invisible or acts on a terminal."""
-    return _PAST_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], jsontext.dumps(value).decode())
 
 
 def json_notice(approval: Approval, link: str) -> JsonObject:
@@ -43,7 +35,7 @@ def slack_notice(approval: Approval, link: str) -> JsonObject:
     details = "\n".join(lines)
     heading = f"A tool call is waiting for approval. <{html.escape(link, quote=False)}|Open it in callgate>"
     return {
-        # Slack shows the blocks, and links nothing in plain text. Notifications and other servers show `text`.
+        # Slack shows the blocks, and links nothing in plain text. Other servers show `text`.
         "text": f"{heading}\n```\n{details}\n```",
         "blocks": [
             {"type": "section", "text": {"type": "mrkdwn", "text": heading}},

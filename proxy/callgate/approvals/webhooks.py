@@ -13,6 +13,7 @@ import aiohttp
 from callgate.approvals import notices
 from callgate.approvals.approval import Approval
 from callgate.policy.secrets import Webhook
+from callgate.visible import json_line
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Webhooks:
                 log.warning("A %s webhook is too slow: %d notices dropped.", webhook.format, receiver.dropped)
                 receiver.dropped = 0
             approval, link = receiver.queue.popleft()
-            body = notices.ascii_json(_NOTICES[webhook.format](approval, link)).encode()
+            body = json_line(_NOTICES[webhook.format](approval, link)).rstrip()
             if fault := await self._post_with_retries(webhook, body):
                 log.warning("A %s webhook missed approval %s: %s.", webhook.format, approval.id, fault)
 

@@ -127,7 +127,7 @@ class _Api:
             message = "Send JSON, with Content-Type: application/json."
             raise Refusal("unsupported_media_type", message, status=HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
         try:
-            # Read as a model's arguments are, since an edit takes their place: exactly, and within their limits.
+            # Read as a model's arguments are, since an edit takes their place: exactly, and no deeper.
             return parse_arguments((await self._read_body(request)).decode())[0]
         except ValueError as error:
             raise Refusal("invalid_json", f"The body isn't a usable JSON object: {error}.") from None

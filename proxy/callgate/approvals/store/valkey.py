@@ -1,0 +1,176 @@
+"""The store that replicas share, on Valkey or Redis.
+
+Every name starts with `callgate:v1:<database>:`, since channels are common to all of a server's databases.
+
+    replicas           set      The ids of the living replicas.
+    holds:<replica>    hash     Its approvals by id. Expires unless the replica renews it.
+    recent             list     How the last approvals ended.
+    grant:<digest>     string   A remembered answer. Expires with it.
+    changes            channel  added, ended and reset, for all replicas.
+    inbox:<replica>    channel  Answers to its approvals, and receipts for the answers that it sent.
+
+A channel may lose a message, so an answer is sent until its receipt comes. It carries a ticket, by which
+the holder knows a repeat of the answer that won.
+"""
+
+import asyncio
+import math
+import secrets
+import time
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import astuple
+from typing import Any, Self
+
+from callgate import jsontext
+from callgate.approvals.approval import Answer, Approval
+from callgate.approvals.changes import Added, Ended, Reset
+from callgate.approvals.store import records
+from callgate.approvals.store.base import RECENT_KEPT, Grant, Store, StoreDown
+from callgate.approvals.store.client import Client, Command
+from callgate.approvals.store.replica import PRESENT, Names, Replica
+from callgate.jsontext import JsonObject
+
+START_SECONDS = 0.5
+ABSENCE_SECONDS = 1.5  # A replica that has had no subscription for this long is taken for dead.
+RECEIPT_SECONDS = 10.0
+TICKETS_KEPT = 10_000
+
+
+class ValkeyStore(Store):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self._client = Client(url)
+        self._names = Names(f"callgate:v1:{self._client.database}")
+        self._replica = Replica(self._client, self._names, self._hear)
+        self._receipts: dict[str, asyncio.Future[bool]] = {}
+        self._winning_tickets: OrderedDict[str, None] = OrderedDict()
+
+    async def __aenter__(self) -> Self:
+        self._upkeep = asyncio.create_task(self._replica.stay_joined())
+        with suppress(TimeoutError):  # Calls that need no approval don't wait for the store.
+            async with asyncio.timeout(START_SECONDS):
+                await self._replica.written()
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        self._upkeep.cancel()
+        await asyncio.wait([self._upkeep])
+        await self._replica.leave()
+        await self._client.close()
+
+    async def healthy(self) -> bool:
+        return not self._replica.down
+
+    async def add(self, approval: Approval) -> None:
+        self._replica.enlist(approval)
+        if not await self._replica.written():
+            raise StoreDown
+
+    def remove(self, approval_id: str, record: JsonObject) -> None:
+        self._replica.unlist(approval_id)
+        self._replica.write(
+            ("LPUSH", self._names("recent"), jsontext.dumps(record)),
+            ("LTRIM", self._names("recent"), 0, RECENT_KEPT - 1),
+            self._names.to_all(type="ended", record=record),
+        )
+
+    async def get(self, approval_id: str) -> Approval | None:
+        _, record = await self._look_up("HGET", approval_id)
+        return records.read_approval(record) if record else None
+
+    async def pending(self) -> list[Approval]:
+        found: dict[bytes, Approval] = {}
+        for replica in await self._replicas():
+            cursor = None
+            while cursor != 0:  # A page at a time, so that streams go on meanwhile.
+                scan = ("HSCAN", self._names("holds", replica), cursor or 0, "COUNT", 200)
+                [(cursor, page)] = await self._run(scan)
+                found |= {key: records.read_approval(record) for key, record in page.items() if record}
+        return list(found.values())
+
+    async def recent(self) -> list[JsonObject]:
+        [texts] = await self._run(("LRANGE", self._names("recent"), 0, -1))
+        return [jsontext.loads(text) for text in dict.fromkeys(texts)]  # A retried write repeats one.
+
+    async def deliver(self, approval_id: str, answer: Answer) -> bool:
+        holder, _ = await self._look_up("HEXISTS", approval_id)
+        if holder is None:
+            return False
+        ticket = secrets.token_hex(16)
+        text = records.write_answer(answer)
+        send = self._names.to(
+            holder, type="answer", id=approval_id, answer=text, ticket=ticket, sender=self._replica.id
+        )
+        self._receipts[ticket] = receipt = asyncio.get_running_loop().create_future()
+        try:
+            return await self._send_until(receipt, send, holder)
+        finally:
+            del self._receipts[ticket]
+
+    async def remember(self, fingerprint: str, grant: Grant, seconds: float) -> None:
+        key = self._names("grant", fingerprint)
+        await self._run(("SET", key, jsontext.dumps(astuple(grant)), "PX", math.ceil(seconds * 1000)))
+
+    async def recall(self, fingerprint: str) -> Grant | None:
+        [text] = await self._run(("GET", self._names("grant", fingerprint)))
+        return Grant(*jsontext.loads(text)) if text else None
+
+    async def _run(self, *commands: Command) -> list[Any]:
+        if self._replica.down:
+            raise StoreDown
+        return await self._client.run(*commands)
+
+    async def _replicas(self) -> list[str]:
+        [members] = await self._run(("SMEMBERS", self._names("replicas")))
+        return [member.decode() for member in members]
+
+    async def _look_up(self, command: str, approval_id: str) -> tuple[str | None, Any]:
+        """The replica that lists this approval, and what `command` says of its entry."""
+        replicas = await self._replicas() if approval_id != PRESENT else []
+        field = approval_id.encode(errors="replace")
+        results = await self._run(*((command, self._names("holds", replica), field) for replica in replicas))
+        return next(((r, found) for r, found in zip(replicas, results, strict=True) if found), (None, None))
+
+    async def _send_until(self, receipt: asyncio.Future[bool], send: Command, holder: str) -> bool:
+        began, pause, heard = time.monotonic(), 0.05, False
+        while not receipt.done():
+            waited = time.monotonic() - began
+            if waited > RECEIPT_SECONDS:
+                raise StoreDown(
+                    "The replica that holds this call didn't confirm. The answer may have arrived."
+                )
+            [listeners] = await self._run(send)
+            heard = heard or listeners > 0
+            if not heard and waited > ABSENCE_SECONDS:
+                # Should it be alive after all, it lists them again when it joins.
+                await self._run(("DEL", self._names("holds", holder)), self._names.to_all(type="reset"))
+                return False
+            await asyncio.wait([receipt], timeout=pause)
+            pause = min(pause * 2, 1.0)
+        return receipt.result()
+
+    def _hear(self, message: JsonObject) -> None:
+        match message["type"]:
+            case "added":
+                self.changes.publish(Added(message["id"]))
+            case "ended":
+                self.changes.publish(Ended(message["record"]))
+            case "reset":
+                self.changes.publish(Reset())
+            case "answer":
+                self._take_answer(message)
+            case "receipt":
+                receipt = self._receipts.get(message["ticket"])
+                if receipt and not receipt.done():
+                    receipt.set_result(message["won"])
+
+    def _take_answer(self, message: JsonObject) -> None:
+        ticket = message["ticket"]
+        if self.take(message["id"], records.read_answer(message["answer"])):
+            self._winning_tickets[ticket] = None
+            if len(self._winning_tickets) > TICKETS_KEPT:
+                self._winning_tickets.popitem(last=False)
+        # Written after the removal, so that whoever gets the receipt no longer finds the approval listed.
+        won = ticket in self._winning_tickets
+        self._replica.write(self._names.to(message["sender"], type="receipt", ticket=ticket, won=won))

@@ -1,0 +1,275 @@
+"""Every test here runs on both stores."""
+
+import asyncio
+from dataclasses import replace
+from decimal import Decimal
+
+import pytest
+
+from callgate.approvals.approval import Answer
+from callgate.approvals.store.base import RECENT_KEPT
+from callgate.calls import Decision, Outcome, Part, Tool
+from callgate.errors import Refusal
+from tests.approvals.held import HOSTILE, approval, reload, until, until_listed
+
+ALLOW, DENY = {"decision": "allow"}, {"decision": "deny"}
+
+
+async def refusal(answering):
+    with pytest.raises(Refusal) as caught:
+        await answering
+    return caught.value.status, caught.value.code
+
+
+async def test_an_approval_is_listed_as_it_was_held(desk, other):
+    held = approval(
+        arguments={"command": HOSTILE, "n": 10**30, "x": Decimal("0.12345678901234567890123"), "y": 1.0},
+        line="ls; make",
+        parts=(Part("ls", 0, 2, Decision.ALLOW, "look"), Part("make", 4, 8, Decision.ASK, None, "why")),
+        caller="ci",
+    )
+    await desk.hold(held, 100)
+    assert await other.pending() == [held] == [await other.find(held.id)]
+
+
+async def test_the_list_is_oldest_first_with_a_turn_together(desk, other):
+    order = [(1.0, "b", 0), (1.0, "b", 1), (1.0, "c", 0), (2.0, "a", 0)]
+    held = [approval(created_at=at, request_id=request, position=n) for at, request, n in order]
+    for one in (held[3], held[1], held[2], held[0]):
+        await desk.hold(one, 1)
+    assert await other.pending() == held
+
+
+@pytest.mark.parametrize("decision", ["allow", "deny"])
+async def test_an_answer_has_arrived_when_it_is_confirmed(desk, other, decision):
+    answer = await desk.hold(held := approval(), 1)
+    await other.answer_as_approver(held.id, {"decision": decision, "reason": "Because."}, "oncall")
+    assert answer.result() == Answer(decision, "operator", "oncall", "Because.")
+    assert await other.pending() == [] and desk.pending_here == 0
+    assert await refusal(other.answer_as_approver(held.id, ALLOW, "late")) == (404, "approval_not_found")
+
+
+async def test_of_raced_answers_and_the_deadline_exactly_one_wins(desk, other):
+    async def attempt(at, held, body, name):
+        try:
+            await at.answer_as_approver(held.id, body, name)
+        except Refusal:
+            return None
+        return name
+
+    async def race(number):
+        answer = await desk.hold(held := approval(), 1)
+        rivals = [attempt(desk, held, ALLOW, "a"), attempt(other, held, DENY, "b")]
+        if number % 3 == 0:
+            rivals.append(desk.expire(held))
+        names = await asyncio.gather(*rivals[:: 1 if number % 2 else -1])
+        winner = answer.result()
+        assert [name for name in names if name] == ([winner.name] if winner.name else [])
+        return winner.decision
+
+    assert set(await asyncio.gather(*map(race, range(120)))) >= {"allow", "expire"}
+
+
+@pytest.mark.parametrize("outcome", [Outcome.WITHDRAWN, Outcome.EXPIRED])
+async def test_no_answer_succeeds_after_the_end(desk, other, outcome):
+    answer = await desk.hold(held := approval(), 1)
+    await desk.end(held, outcome)
+    assert await refusal(other.answer_as_approver(held.id, ALLOW, "a")) == (404, "approval_not_found")
+    assert answer.result().decision == "expire"
+    assert [record["ending"] for record in await until(other.store.recent)] == [outcome]
+
+
+async def test_an_answer_that_nobody_waits_for_does_not_win(desk, other):
+    (await desk.hold(held := approval(), 1)).cancel()
+    assert await refusal(other.answer_as_approver(held.id, ALLOW, "a")) == (404, "approval_not_found")
+    assert desk.pending_here == 0
+
+
+@pytest.mark.parametrize("approval_id", ["", "*", "unknown", "\ud800", "a" * 100_000])
+async def test_an_unknown_id_is_not_found(desk, other, approval_id):
+    await desk.hold(approval(), 1)
+    assert await refusal(other.answer_as_approver(approval_id, ALLOW, "a")) == (404, "approval_not_found")
+
+
+async def test_a_drain_expires_every_hold_and_each_later_one(desk, other):
+    before = await desk.hold(approval(), 1)
+    desk.drain()
+    after = await desk.hold(approval(), 1)
+    assert before.result() == after.result() == Answer("expire", reason="callgate is shutting down")
+    await until_listed(other)
+
+
+async def test_a_hold_starts_no_task(desk):
+    tasks = len(asyncio.all_tasks())
+    await asyncio.gather(*(desk.hold(approval(), 1) for _ in range(1000)))
+    assert len(asyncio.all_tasks()) <= tasks + 2  # A store on Valkey may only now have started its own.
+    assert len(await desk.pending()) == 1000
+
+
+async def test_recent_endings_are_few_and_short(desk, other):
+    for _ in range(RECENT_KEPT + 5):
+        await desk.hold(held := approval(arguments={"command": "x" * 5000}), 1)
+        await other.answer_as_approver(held.id, {**DENY, "reason": "No."}, "oncall")
+    recent = await other.store.recent()
+    assert len(recent) == RECENT_KEPT
+    expected = {"id": held.id, "ending": "denied", "answered_by": "oncall", "answer_reason": "No."}
+    assert recent[0].items() >= expected.items()
+    assert recent[0]["summary"].endswith("... [4514 more characters]")
+
+
+class TestCallers:
+    @pytest.mark.parametrize(
+        ("approver", "decision"), [("caller", "allow"), ("caller", "deny"), ("operator", "deny")]
+    )
+    async def test_what_a_caller_may_answer(self, desk, other, approver, decision):
+        answer = await desk.hold(held := approval(approver=approver, caller="ci", session_id="s"), 1)
+        await other.answer_as_caller({"approval_id": held.id, "decision": decision}, "ci")
+        assert answer.result() == Answer(decision, "caller", "ci")
+
+    async def test_a_caller_allows_an_operators_hold_only_if_the_policy_says_so(self, desk, other, live):
+        answer = await desk.hold(held := approval(), 1)
+        body = {"approval_id": held.id, **ALLOW}
+        assert await refusal(other.answer_as_caller(body, None)) == (403, "approver_required")
+        assert not answer.done()
+        reload(live, "approvals: {caller_may_approve: true}")
+        await other.answer_as_caller(body, None)
+        assert answer.result() == Answer("allow", "caller")
+
+    async def test_wrong_answers_leave_the_hold_alone(self, desk, other):
+        answer = await desk.hold(held := approval(approver="caller", caller="ci", session_id="s"), 1)
+        for caller, fields, expected in [
+            ("other", {}, (404, "approval_not_found")),
+            (None, DENY, (404, "approval_not_found")),
+            ("ci", {"session_id": "t"}, (404, "approval_not_found")),
+            ("ci", {"session_id": ""}, (404, "approval_not_found")),
+            ("ci", {"arguments": {"command": "ls"}}, (400, "unknown_fields")),
+            ("ci", {"remember": "10m"}, (400, "unknown_fields")),
+            ("ci", {"decision": "expire"}, (400, "invalid_decision")),
+            ("ci", {"decision": True}, (400, "invalid_decision")),
+            ("ci", {"approval_id": [held.id]}, (400, "invalid_approval_id")),
+            ("ci", {"reason": "x" * 4001}, (400, "invalid_reason")),
+        ]:
+            body = {"approval_id": held.id, **ALLOW, **fields}
+            assert await refusal(other.answer_as_caller(body, caller)) == expected, fields
+        assert await refusal(other.answer_as_caller([], "ci")) == (400, "invalid_json")
+        assert not answer.done()
+
+    async def test_another_caller_cannot_tell_that_an_operators_hold_exists(self, desk, other):
+        await desk.hold(held := approval(caller="ci"), 1)
+        body = {"approval_id": held.id, **ALLOW}
+        assert await refusal(other.answer_as_caller(body, "other")) == (404, "approval_not_found")
+
+
+class TestEdits:
+    @pytest.mark.parametrize("number", [10**30 + 1, Decimal("0.1000000000000000000001"), 0.5])
+    async def test_an_edit_keeps_its_numbers_exactly(self, desk, other, number):
+        answer = await desk.hold(held := approval(), 1)
+        await other.answer_as_approver(
+            held.id, {**ALLOW, "arguments": {"command": "ls", "timeout": number}}, "a"
+        )
+        assert answer.result().arguments == {"command": "ls", "timeout": number}
+
+    async def test_an_edit_is_mended_as_a_call_is(self, desk, other):
+        answer = await desk.hold(held := approval(), 1)
+        await other.answer_as_approver(
+            held.id, {**ALLOW, "arguments": {"command": "ls", "timeout": "5"}}, "a"
+        )
+        assert answer.result().arguments == {"command": "ls", "timeout": 5}
+
+    @pytest.mark.parametrize(("sent", "edit"), [({"n": 1}, None), ({"n": True}, {"n": True}), ({}, {})])
+    async def test_only_a_change_is_an_edit(self, desk, other, sent, edit):
+        answer = await desk.hold(held := approval(tool=Tool("count", {}), arguments={"n": 1}), 1)
+        await other.answer_as_approver(held.id, {**ALLOW, "arguments": sent}, "a")
+        assert answer.result().arguments == edit
+
+    async def test_after_a_refused_edit_the_hold_goes_on(self, desk, other):
+        answer = await desk.hold(held := approval(), 1)
+        for fields, code in [
+            ({"arguments": {}}, "invalid_arguments"),
+            ({"arguments": {"command": {"a": 1}}}, "invalid_arguments"),
+            ({"arguments": "ls"}, "invalid_arguments"),
+            ({"arguments": {"command": "ls && rm x"}}, "arguments_denied"),
+            ({"arguments": {"command": "ls"}, **DENY}, "invalid_arguments"),
+            ({"argumnets": {"command": "ls"}}, "unknown_fields"),
+        ]:
+            assert await refusal(other.answer_as_approver(held.id, {**ALLOW, **fields}, "a")) == (400, code)
+        assert not answer.done() and await other.pending() == [held]
+
+
+class TestRemembering:
+    CALL = approval(caller="ci", user="u", session_id="s", arguments={"command": "make", "timeout": 1})
+
+    async def remember(self, desk, other, **fields):
+        await desk.hold(self.CALL, 1)
+        await other.answer_as_approver(self.CALL.id, {**ALLOW, "remember": "10m", **fields}, "oncall")
+
+    async def test_it_covers_that_exact_call_and_no_other(self, desk, other):
+        await self.remember(desk, other)
+        again = replace(self.CALL, id="2", request_id="2", arguments={"timeout": 1, "command": "make"})
+        assert await desk.remembered(again) == Answer("allow", "operator", "oncall")
+        for change in [
+            {"arguments": {"command": "make ", "timeout": 1}},
+            {"arguments": {"command": "make", "timeout": True}},
+            {"tool": Tool("Terminal", {})},
+            *({key: value} for key in ("caller", "user", "session_id") for value in ("else", None)),
+        ]:
+            assert await desk.remembered(replace(again, **change)) is None, change
+
+    async def test_after_an_edit_it_covers_the_edited_call(self, desk, other):
+        await self.remember(desk, other, arguments={"command": "ls"})
+        assert await desk.remembered(self.CALL) is None
+        assert await desk.remembered(replace(self.CALL, arguments={"command": "ls"}))
+
+    async def test_it_runs_out(self, desk, other):
+        await self.remember(desk, other, remember="1ms")
+        await asyncio.sleep(0.02)
+        assert await desk.remembered(self.CALL) is None
+
+    async def test_it_ends_when_the_policy_changes_even_if_that_is_undone(self, desk, other, live):
+        await self.remember(desk, other)
+        reload(live)
+        assert await desk.remembered(self.CALL)
+        for text in ("approvals: {timeout: 5m}", ""):
+            reload(live, text)
+            assert await desk.remembered(self.CALL) is None
+
+    async def test_what_cannot_be_remembered(self, desk, other):
+        named, nameless = approval(session_id="s"), approval(user="u")
+        answers = [await desk.hold(held, 1) for held in (named, nameless)]
+        for held, fields in [
+            (nameless, {"remember": "10m"}),
+            (named, {"remember": "10m", **DENY}),
+            *((named, {"remember": value}) for value in ("soon", 0, -5, True, "9999d", {}, 1e300)),
+        ]:
+            body = {**ALLOW, **fields}
+            assert await refusal(other.answer_as_approver(held.id, body, "a")) == (400, "invalid_remember")
+        assert not any(answer.done() for answer in answers)
+
+
+class TestLimits:
+    async def admitted(self, desk, size=1, **fields):
+        answer = await desk.hold(approval(**fields), size)
+        assert not answer.done() or answer.result().reason == "too many calls are waiting for approval"
+        return not answer.done()
+
+    async def test_a_named_caller_gets_half_of_the_count(self, desk, live):
+        reload(live, "limits: {pending_approvals: 4}")
+        callers = ["a", "a", "a", "b", None, None, "b"]
+        admitted = [await self.admitted(desk, caller=caller) for caller in callers]
+        assert admitted == [True, True, False, True, True, False, False]
+
+    async def test_a_named_caller_gets_half_of_the_bytes(self, desk, live):
+        reload(live, "limits: {pending_bytes: 100}")
+        tries = [("a", 51), ("a", 50), ("a", 1), (None, 51), (None, 50)]
+        admitted = [await self.admitted(desk, size, caller=caller) for caller, size in tries]
+        assert admitted == [False, True, False, False, True]
+
+    async def test_a_request_counts_once_and_until_its_last_hold_ends(self, desk, live):
+        reload(live, "limits: {pending_bytes: 100}")
+        turn = [approval(request_id="r", position=n) for n in range(3)]
+        assert not any([(await desk.hold(held, 100)).done() for held in turn])
+        for held in turn:
+            assert not await self.admitted(desk)
+            await desk.expire(held)
+            await desk.end(held, Outcome.EXPIRED)
+        assert await self.admitted(desk, 100)

@@ -1,0 +1,201 @@
+"""What only a store on Valkey can go through."""
+
+import asyncio
+import signal
+import sys
+from contextlib import aclosing
+
+import pytest
+
+from callgate.approvals import events
+from callgate.approvals.approval import Answer
+from callgate.approvals.store import client, open_store, replica
+from callgate.approvals.store import valkey as valkey_store
+from callgate.approvals.store.base import StoreDown
+from callgate.calls import Outcome
+from callgate.errors import Refusal, SetupError
+from tests.approvals.held import approval, open_desk, until, until_listed
+from tests.support.valkey import Valkey
+
+ALLOW = {"decision": "allow"}
+
+
+@pytest.fixture
+def store_url(valkey):
+    return valkey.url
+
+
+async def until_down(*desks):
+    async def down():
+        return not any([await desk.healthy() for desk in desks])
+
+    await until(down)
+
+
+@pytest.mark.parametrize("sorts", [["pubsub"], ["normal"], ["pubsub", "normal"]])
+async def test_an_answer_outlives_dropped_connections(valkey, desk, other, sorts):
+    for _ in range(3):
+        answer = await desk.hold(held := approval(), 1)
+        for sort in sorts:
+            valkey.command("CLIENT", "KILL", "TYPE", sort)
+        await other.answer_as_approver(held.id, ALLOW, "a")
+        assert answer.result().decision == "allow"
+
+
+async def test_a_winner_whose_receipt_is_lost_still_learns_that_it_won(valkey, desk, other):
+    answer = await desk.hold(held := approval(), 1)
+    take = desk.store.take
+
+    def take_and_drop(*message):
+        if not answer.done():
+            valkey.command("CLIENT", "KILL", "TYPE", "pubsub")
+        return take(*message)
+
+    desk.store.take = take_and_drop
+    await other.answer_as_approver(held.id, ALLOW, "a")
+    assert answer.result().decision == "allow"
+
+
+async def test_a_hold_is_made_while_the_connections_drop(valkey, desk, other):
+    for sort in ("pubsub", "normal"):
+        valkey.command("CLIENT", "KILL", "TYPE", sort)
+    answer = await desk.hold(held := approval(), 1)
+    assert not answer.done() and await other.pending() == [held]
+
+
+async def test_while_it_is_down_nothing_is_approved_and_afterwards_holds_go_on(valkey, desk, other):
+    answer = await desk.hold(held := approval(session_id="s"), 1)
+    await desk.hold(ended := approval(), 1)
+    valkey.kill()
+    await until_down(desk, other)
+    for at in (desk, other):
+        with pytest.raises(StoreDown):
+            await at.answer_as_approver(held.id, ALLOW, "a")
+    refused = await desk.hold(approval(), 1)
+    assert refused.result() == Answer("expire", reason="the approval store can't be reached")
+    assert await desk.remembered(held) is None and not answer.done()
+    await desk.end(ended, Outcome.WITHDRAWN)
+
+    valkey.start()
+    await until_listed(other, held)
+    await other.answer_as_approver(held.id, ALLOW, "a")
+    assert answer.result().decision == "allow" and valkey.listed_ids() == set()
+
+
+async def test_a_backup_does_not_bring_back_what_was_answered(valkey, desk, other):
+    answer = await desk.hold(denied := approval(), 1)
+    valkey.command("SAVE")
+    await other.answer_as_approver(denied.id, {"decision": "deny"}, "a")
+    await desk.hold(later := approval(), 1)
+    valkey.kill()
+    valkey.start()
+    await until_listed(other, later)
+    with pytest.raises(Refusal):
+        await other.answer_as_approver(denied.id, ALLOW, "a")
+    assert answer.result().decision == "deny" and valkey.listed_ids() == {later.id}
+
+
+async def test_keys_that_vanish_are_written_again(valkey, desk, other):
+    await desk.hold(held := approval(), 1)
+    valkey.command("FLUSHALL")
+    await until_listed(other, held)
+
+
+async def test_a_frozen_store_counts_as_down(valkey, desk, monkeypatch):
+    monkeypatch.setattr(client, "COMMAND_SECONDS", 0.2)
+    valkey.process.send_signal(signal.SIGSTOP)
+    assert (await desk.hold(approval(), 1)).result().decision == "expire"
+    valkey.process.send_signal(signal.SIGCONT)
+    await until_listed(desk)
+
+
+async def test_a_store_that_takes_no_writes_counts_as_down(valkey, desk, caplog):
+    valkey.command("CONFIG", "SET", "maxmemory", "1")
+    assert (await desk.hold(approval(), 1)).result().decision == "expire"
+    assert "maxmemory" in caplog.text
+
+
+async def test_a_cancelled_hold_leaves_nothing_behind(desk, other):
+    holding = asyncio.create_task(desk.hold(approval(), 1))
+    await asyncio.sleep(0)
+    holding.cancel()
+    await asyncio.wait([holding])
+    assert holding.cancelled() and desk.pending_here == 0
+    await until_listed(other)
+
+
+async def test_a_store_that_is_down_at_the_start_is_joined_later(valkey, live):
+    valkey.kill()
+    async with open_desk(valkey.url, live) as desk, aclosing(events.follow(desk)) as stream:
+        await until_down(desk)
+        assert (await anext(stream)).startswith(b"event: unavailable")
+        valkey.start()
+        assert (await anext(stream)).startswith(b"event: snapshot")
+        assert not (await desk.hold(approval(), 1)).done()
+
+
+async def test_a_replica_that_stops_takes_its_keys_along(valkey, live):
+    async with open_desk(valkey.url, live) as desk:
+        await desk.hold(approval(), 1)
+    assert valkey.command("KEYS", "*") == [b"callgate:v1:0:recent"]
+
+
+async def test_an_answer_that_the_holder_does_not_confirm_is_no_success(desk, other, monkeypatch):
+    monkeypatch.setattr(valkey_store, "RECEIPT_SECONDS", 0.1)
+    monkeypatch.setattr(desk.store, "_take_answer", lambda _message: None)
+    await desk.hold(held := approval(), 1)
+    with pytest.raises(StoreDown, match="may have arrived"):
+        await other.answer_as_approver(held.id, ALLOW, "a")
+
+
+async def test_a_quiet_replica_keeps_its_lease(valkey, live, monkeypatch):
+    monkeypatch.setattr(replica, "RENEW_SECONDS", 0.02)
+    async with open_desk(valkey.url, live) as desk:
+        await desk.hold(approval(), 1)
+        [key] = valkey.command("KEYS", "*:holds:*")
+        first_end = valkey.command("PEXPIRETIME", key)
+        await until(lambda: valkey.command("PEXPIRETIME", key) > first_end + 100)
+
+
+async def test_databases_are_kept_apart(valkey, desk, live):
+    async with open_desk(f"{valkey.url}/1", live) as stranger:
+        await desk.hold(approval(), 1)
+        assert await stranger.pending() == []
+
+
+async def test_a_password_is_used_and_never_logged(tmp_path, live, caplog):
+    caplog.set_level("INFO")
+    with Valkey(tmp_path, password="sesame-right") as guarded:
+        async with open_desk(guarded.url, live) as desk:
+            assert not (await desk.hold(approval(), 1)).done()
+        async with open_desk(guarded.url.replace("right", "wrong"), live) as desk:
+            await until_down(desk)
+    assert "AuthenticationError" in caplog.text and "sesame" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://:sesame@127.0.0.1",
+        "sesame",
+        "redis://:sesame@127.0.0.1:port",
+        "redis://:sesame@127.0.0.1/first",
+        "redis://:sesame@127.0.0.1?colour=red",
+        "redis://:sesame@127.0.0.1?socket_timeout=soon",
+        "redis://:sesame/x@127.0.0.1",
+        "redis://sesame:1/x@127.0.0.1",
+        "redis://sesame:1#x@127.0.0.1",
+        "redis://sesame:1?x@127.0.0.1",
+        "redis://:sesame@[::1",
+    ],
+)
+def test_a_bad_url_is_refused_without_quoting_it(url):
+    with pytest.raises(SetupError, match="--store must") as caught:
+        open_store(url)
+    assert "sesame" not in str(caught.value)
+
+
+def test_without_redis_py_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "redis", None)
+    with pytest.raises(SetupError, match=r"callgate\[redis\]"):
+        open_store("redis://127.0.0.1:1")

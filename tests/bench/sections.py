@@ -1,0 +1,271 @@
+"""The benchmark's tables."""
+
+import asyncio
+import json
+import statistics
+import subprocess
+import time
+import timeit
+from dataclasses import replace
+from functools import cached_property, partial
+
+import httpx
+import yaml
+
+from callgate.calls import Tool
+from callgate.policy.load import load_policy, preset_path
+from tests.bench import load
+from tests.support import real
+from tests.support.asking import CHAT, chat_body, schema, signal_in
+from tests.support.proxy import ADMIN_TOKEN, COMMAND, clean_environ
+from tests.support.turns import Call, Turn
+from tests.support.valkey import Valkey
+
+ROUNDS = 3
+PRESET = ("--preset", "coding-agent")
+
+
+def table(title, columns, rows):
+    print(f"\n### {title}\n\n| | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}", flush=True)
+    for name, *values in rows:
+        print(f"| {name} | {' | '.join(map(_cell, values))} |", flush=True)
+
+
+def _cell(value):
+    if value is None or isinstance(value, str):
+        return value or ""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+
+
+class Sections:
+    """Each public method prints one table."""
+
+    def __init__(self, rig, works, peers, seconds):
+        self._rig, self._works, self._peer_names, self._seconds = rig, works, peers, seconds
+
+    @cached_property
+    def _callgate(self):
+        return self._rig.callgate(*PRESET)
+
+    @cached_property
+    def _servers(self):
+        return [self._callgate, *filter(None, map(self._rig.peer, self._peer_names))]
+
+    def headline(self):
+        self._compare("CPU µs for a request, or for a token", self._works.headline(), self._servers)
+        table(
+            "Memory after that, MB",
+            [s.name for s in self._servers],
+            [["resident", *(s.megabytes() for s in self._servers)]],
+        )
+
+    def first_token(self):
+        work = self._works.tokens(count=1)
+        self._rig.script(work.script)
+        word = work.proof.encode()
+        waits = [asyncio.run(load.first_token_milliseconds(s, work, word, 50)) for s in self._servers]
+        table("Time to the first token, ms", [s.name for s in self._servers], [["median of 50", *waits]])
+
+    def apis(self):
+        works = [*self._works.headline()[1:], *self._works.other_apis()]
+        costs = dict(zip((work.name for work in works), self._measure(works, [self._callgate]), strict=True))
+        rows = [
+            [name, cost, f"{cost / costs[name.split(': ')[-1]][0]:.2f}x"] for name, (cost,) in costs.items()
+        ]
+        table("The three APIs, CPU µs", ["callgate", "against chat"], rows)
+
+    def large(self):
+        works = [*self._works.large(), *self._works.passthrough()]
+        self._compare("Large requests and passthrough routes, CPU µs", works, self._servers)
+
+    def layers(self):
+        servers = [
+            self._rig.layer("server", "uvicorn"),
+            self._rig.layer("relay", "uvicorn + httpx"),
+            self._callgate,
+        ]
+        _, call, agent, token, _ = self._works.headline()
+        rows = []
+        for work in (call, agent, token):
+            alone = None if work.is_paced else self._median(servers[0], replace(work, proof=""))
+            rows.append([work.name, alone, *self._measure([work], servers[1:])[0]])
+        table("What each layer adds up to, CPU µs", [server.name for server in servers], rows)
+
+    def policy(self):
+        tool, arguments = Tool("terminal", schema(command="string")), {"command": self._works.line}
+        paths = {name: preset_path(name) for name in ("ask-code", "coding-agent", "read-only")}
+        paths["1,000 rules"] = self._thousand_rules()
+        rows = []
+        for name, path in paths.items():
+            decide = partial(
+                load_policy(path).decide,
+                tool,
+                arguments,
+                declared=["terminal"],
+                caller=None,
+                backend="default",
+            )
+            rows.append([name, statistics.median(timeit.repeat(decide, number=2000, repeat=5)) / 2000 * 1e6])
+        table(f"Deciding `{self._works.line}`, µs", ["decide"], rows)
+        many = self._rig.callgate("--policy", paths["1,000 rules"], name="1,000 rules")
+        self._compare("With 1,000 rules, CPU µs", [self._works.gated_call()], [self._callgate, many])
+
+    def holds(self):
+        work = self._works.streamed_call()
+        self._rig.script(work.script)
+        body = {**json.loads(work.body), "confirm_tool_calls": True}
+        with Valkey(self._rig.folder) as valkey:
+            one, other = (
+                self._rig.callgate(*PRESET, "--store", valkey.url, name="replica") for _ in range(2)
+            )
+            pairs = {
+                "memory": (self._callgate,) * 2,
+                "Valkey": (one, one),
+                "Valkey, through another replica": (one, other),
+            }
+            rows = [[name, *asyncio.run(_hold_and_release(*pair, body, 300))] for name, pair in pairs.items()]
+        table("A hold and its release", ["CPU µs", "answer to release, ms"], rows)
+
+    def sandbox(self):
+        path = self._rig.folder / "sandbox.yaml"
+        path.write_text("version: 1\nserver_tools: {builtin: [terminal]}")
+        server = self._rig.callgate("--policy", path, name="sandbox")
+        self._rig.script({"whole": json.dumps(Turn(calls=[Call("terminal", {"command": "true"})]).chat())})
+        bodies = {
+            "released to the client": chat_body(stream=False),
+            "run in the sandbox, with its follow-up": chat_body(
+                {}, stream=False, enable_tools=True, max_tool_calls_per_message=1
+            ),
+        }
+        with httpx.Client(base_url=server.url, trust_env=False) as client:
+            rows = [
+                [name, _median_ms(lambda b=body: client.post(CHAT, json=b).raise_for_status(), 30)]
+                for name, body in bodies.items()
+            ]
+        table("A call to `true`, ms", ["median of 30"], rows)
+
+    def starts(self):
+        servers = [self._rig.callgate(*PRESET) for _ in range(ROUNDS)]
+        policy = str(preset_path("coding-agent"))
+        commands = {
+            "--help": [],
+            "policy check": [policy],
+            "policy explain": [policy, "terminal", '{"command": "ls"}'],
+            "policy replay": [policy, "/dev/null"],
+            "policy schema": [],
+            "policy init": [],
+            "approvals list": ["--admin-url", f"http://127.0.0.1:{servers[0].admin_port}"],
+        }
+        environ = clean_environ(CALLGATE_ADMIN_TOKEN=ADMIN_TOKEN)
+        run = partial(subprocess.run, env=environ, capture_output=True, check=True)
+        rows = [
+            [f"`callgate {name}`", _median_ms(partial(run, [COMMAND, *name.split(), *rest]), 5)]
+            for name, rest in commands.items()
+        ]
+        rows.append(
+            ["`callgate serve`, until it answers", statistics.median(s.start_seconds for s in servers) * 1000]
+        )
+        table("Starting, ms", ["median"], rows)
+        table("Memory when idle, MB", ["callgate"], [["resident", servers[0].megabytes()]])
+
+    def llama(self):
+        """Direct and proxied runs alternate, since the model's speed drifts by more than they differ."""
+        self._rig.unpin()
+        body = chat_body({}, model=real.MODEL, max_tokens=100, temperature=0, ignore_eos=True)
+        with real.running("llama", self._rig.folder / "llama.log") as url:
+            urls = [url, self._rig.callgate(*PRESET, upstream=url).url]
+            runs = [[_tokens_a_second(each, body) for each in urls] for _ in range(16)][1:]
+        self._rig.pin()
+        direct, proxied = map(statistics.median, zip(*runs, strict=True))
+        change = statistics.median(through / straight - 1 for straight, through in runs)
+        table(
+            "Tokens a second from llama-server",
+            ["direct", "callgate", "median change"],
+            [["15 pairs", direct, proxied, f"{change:+.1%}"]],
+        )
+
+    def _compare(self, title, works, servers):
+        names = [server.name for server in servers]
+        rows = [[work.name, *costs] for work, costs in zip(works, self._measure(works, servers), strict=True)]
+        if "portkey" in names:
+            rival = names.index("portkey") + 1
+            rows = [[*row, row[rival] and f"{row[rival] / row[1]:.1f}x"] for row in rows]
+            names.append("portkey / callgate")
+        table(title, names, rows)
+
+    def _measure(self, works, servers):
+        """Servers take turns within each round, so that a slow moment of the machine's falls on all."""
+        costs = []
+        for work in works:
+            self._rig.script(work.script)
+            able = [s for s in servers if work.for_rivals or s.name not in ("portkey", "litellm")]
+            rounds = [{s.name: self._once(s, work) for s in able} for _ in range(1 + ROUNDS)][1:]
+            costs.append(
+                [statistics.median(r[s.name] for r in rounds) if s in able else None for s in servers]
+            )
+        return costs
+
+    def _median(self, server, work):
+        return self._measure([work], [server])[0][0]
+
+    def _once(self, server, work):
+        return load.cpu_microseconds(server, work, self._seconds, self._rig.folder)
+
+    def _thousand_rules(self):
+        """The coding agent's, and rules of every sort on top: commands, flags, operands and arguments."""
+        file = yaml.safe_load(preset_path("coding-agent").read_text())
+        rules = file["tools"]["rules"]
+        sorts = [
+            lambda n: {"decision": "allow", "command": [f"tool{n} status"]},
+            lambda n: {"decision": "deny", "command": ["grep"], "flags": [f"--secret-{n}"]},
+            lambda n: {"decision": "ask", "command": ["grep", "head"], "operands": [f"*/vault{n}/*"]},
+            lambda n: {
+                "decision": "deny",
+                "tool": [f"mcp__server{n}__*"],
+                "args": {"path": {"under": "/etc"}},
+            },
+            lambda n: {
+                "decision": "deny",
+                "tool": ["terminal"],
+                "args": {"command": {"regex": f".*host{n}\\b.*"}},
+            },
+        ]
+        rules += [{"name": f"rule-{n}", **sorts[n % len(sorts)](n)} for n in range(1000 - len(rules))]
+        path = self._rig.folder / "thousand.yaml"
+        path.write_text(yaml.safe_dump({"version": 1, "tools": file["tools"]}))
+        return path
+
+
+def _median_ms(action, times):
+    return statistics.median(timeit.repeat(action, number=1, repeat=times)) * 1000
+
+
+async def _hold_and_release(holder, decider, body, times):
+    servers = {id(server): server for server in (holder, decider)}.values()
+    before = sum(server.cpu_seconds() for server in servers)
+    waits = []
+    async with load.session(holder) as asking, load.session(decider) as deciding:
+        for _ in range(times):
+            async with asking.post(CHAT, json=body) as response:
+                async for line in response.content:
+                    event = line.startswith(b"data: {") and signal_in(json.loads(line[6:]))
+                    if event and event["type"] == "tool_start":
+                        answer = {"approval_id": event["approval_id"], "decision": "allow"}
+                        began = time.perf_counter()
+                        confirming = asyncio.ensure_future(
+                            deciding.post("/api/inference/tool-confirm", json=answer)
+                        )
+                    elif event:
+                        assert event["outcome"] == "released"
+                        waits.append(time.perf_counter() - began)
+            await (await confirming).read()
+    return (sum(server.cpu_seconds() for server in servers) - before) / times * 1e6, statistics.median(
+        waits
+    ) * 1000
+
+
+def _tokens_a_second(url, body):
+    with httpx.Client(timeout=120, trust_env=False) as client:
+        began = time.perf_counter()
+        client.post(url + CHAT, json=body).raise_for_status()
+        return body["max_tokens"] / (time.perf_counter() - began)

@@ -1,0 +1,186 @@
+"""The requests and answers that are timed. Their text is drawn anew for each run, from its seed."""
+
+import base64
+import json
+from dataclasses import dataclass
+from random import Random
+
+from tests.support.asking import BODIES, CHAT, MESSAGES, RESPONSES, schema
+from tests.support.turns import Call, Turn
+
+TOKENS = 100
+_TOKEN_GAP_SECONDS = 0.02
+_CODE_MARKS = ("(", ")", " = ", ":\n    ", '"', ", ", "\n", ".", " + ", "{", "}", "[0]")
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    path: str
+    body: bytes
+    script: dict  # For the mock backend.
+    proof: str  # Text that a right answer has.
+    connections: int = 16
+    for_rivals: bool = False
+
+    @property
+    def is_paced(self):
+        return "gap" in self.script
+
+
+class Works:
+    def __init__(self, seed):
+        self._random = Random(seed)
+        letters = "etaoinshrdlucmfw"
+        self._words = [
+            "".join(self._random.choices(letters, k=self._random.randint(2, 9))) for _ in range(2000)
+        ]
+        self.name = f"{self._word()}{self._word()}"
+        self.line = f"grep -n {self.name} src/{self._word()}.py | head -{self._random.randint(2, 50)}"
+        self._call = Call("terminal", {"command": self.line})
+
+    def headline(self):
+        said = Turn(f"{self._text(150)} {self.name}")
+        chat = self._work("chat", CHAT, BODIES[CHAT]({}, stream=False), said, for_rivals=True)
+        return [
+            chat,
+            *self._of_each_api(CHAT, "", for_rivals=True),
+            self.streamed_call(CHAT, "", for_rivals=True),
+        ]
+
+    def other_apis(self):
+        named = ((RESPONSES, "Responses: "), (MESSAGES, "Messages: "))
+        return [work for api in named for work in (*self._of_each_api(*api), self.streamed_call(*api))]
+
+    def large(self):
+        image = f"data:image/png;base64,{base64.b64encode(self._random.randbytes(7_500_000)).decode()}"
+        picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": image}}]}]
+        called = Turn(calls=[self._call])
+        big = {"connections": 2, "for_rivals": True}
+        return [
+            self._work("500 messages, 100 tools", CHAT, self._agent(CHAT, 500, 100), called, **big),
+            self._work("10 MB image", CHAT, self._small(CHAT, messages=picture), called, **big),
+            self._in_fragments(10_000),
+        ]
+
+    def passthrough(self):
+        answer = json.dumps({"model": self.name, "data": [{"embedding": [self._random.random()] * 768}]})
+        body = json.dumps({"model": "m", "input": self._text(1000)}).encode()
+        completion = json.dumps({"choices": [{"text": self.name, "finish_reason": "stop"}]})
+        prompt = json.dumps({"model": "m", "prompt": self._text(1000)}).encode()
+        return [
+            Work("embeddings", "/v1/embeddings", body, {"whole": answer}, self.name),
+            Work("raw completion", "/v1/completions", prompt, {"whole": completion}, self.name),
+        ]
+
+    def gated_call(self, path=CHAT, prefix="", **options):
+        return self._work(f"{prefix}gated call", path, self._small(path), Turn(calls=[self._call]), **options)
+
+    def streamed_call(self, path=CHAT, prefix="", **options):
+        body = self._small(path, stream=True)
+        return self._work(f"{prefix}gated call, streamed", path, body, Turn(calls=[self._call]), **options)
+
+    def tokens(self, path=CHAT, prefix="", count=TOKENS, **options):
+        """The tokens come one by one; what comes before and after them, in one piece each."""
+        words = [f"{self._word()}{number}" for number in range(count)]
+        events = _events(path, Turn(" ".join(words), [self._call]))
+        first = next(at for at, event in enumerate(events) if words[0] in event)
+        last = first + count
+        pieces = ["".join(events[: first + 1]), *events[first + 1 : last], "".join(events[last:])]
+        script = {"pieces": pieces, "gap": _TOKEN_GAP_SECONDS}
+        body = json.dumps(self._small(path, stream=True)).encode()
+        return Work(f"{prefix}token", path, body, script, words[-1], connections=50, **options)
+
+    def _of_each_api(self, path, prefix, **options):
+        agent = self._agent(path, 200, 30)
+        return [
+            self.gated_call(path, prefix, **options),
+            self._work(f"{prefix}agent request", path, agent, Turn(calls=[self._call]), **options),
+            self.tokens(path, prefix, **options),
+        ]
+
+    def _in_fragments(self, count):
+        turn = Turn()
+        text = json.dumps({"path": self.name, "text": self._text(count * 4)})
+        size = len(text) // count
+        deltas = [{"id": "c", "type": "function", "function": {"name": "read_file", "arguments": ""}}]
+        deltas += [{"function": {"arguments": text[at : at + size]}} for at in range(0, len(text), size)]
+        events = [turn.chat_event({"tool_calls": [{"index": 0, **delta}]}).decode() for delta in deltas]
+        script = {"pieces": [*events, turn.chat_event({}, "tool_calls").decode(), "data: [DONE]\n\n"]}
+        body = BODIES[CHAT]({"read_file": schema(path="string", text="string")})
+        name = f"a call in {count:,} fragments"
+        return Work(name, CHAT, json.dumps(body).encode(), script, "tool_calls", connections=2)
+
+    def _work(self, name, path, body, turn, **options):
+        if body["stream"]:
+            script, proof = {"pieces": _events(path, turn)}, "terminal"
+        else:
+            answer = {CHAT: turn.chat, RESPONSES: turn.responses, MESSAGES: turn.messages}[path]()
+            script, proof = {"whole": json.dumps(answer)}, self.name
+        return Work(name, path, json.dumps(body, ensure_ascii=False).encode(), script, proof, **options)
+
+    def _small(self, path, **fields):
+        return BODIES[path]({"terminal": schema(command="string")}, **{"stream": False, **fields})
+
+    def _agent(self, path, messages, tools):
+        """A coding agent's history: a question, a call and its output, again and again. 1.2 kB a message."""
+        schemas = {f"{self._word()}_{number}": self._schema() for number in range(tools - 1)}
+        history = []
+        for number in range(messages // 3):
+            arguments = {"command": self._text(60)}
+            step = (self._text(500), self._text(200), f"call_{number}", arguments, self._code(2350))
+            history += _STEPS[path](*step)
+        history += [{"role": "user", "content": self._text(200)}] * (messages % 3)
+        key = "input" if path == RESPONSES else "messages"
+        return BODIES[path]({"terminal": schema(command="string"), **schemas}, stream=False, **{key: history})
+
+    def _schema(self):
+        fields = {self._word(): {"type": "string", "description": self._text(90)} for _ in range(4)}
+        return {"type": "object", "properties": fields, "required": list(fields)[:2]}
+
+    def _word(self):
+        return self._random.choice(self._words)
+
+    def _text(self, size):
+        return " ".join(self._random.choices(self._words, k=size // 6))[:size]
+
+    def _code(self, size):
+        marked = (self._word() + self._random.choice(_CODE_MARKS) for _ in range(size // 7))
+        return "".join(marked)[:size] + ("" if self._random.random() > 0.1 else " → é")
+
+
+def _events(path, turn):
+    events = {CHAT: turn.chat_events, RESPONSES: turn.responses_events, MESSAGES: turn.messages_events}[
+        path
+    ]()
+    return [event.decode() for event in events]
+
+
+def _chat_step(asked, said, call_id, arguments, output):
+    function = {"name": "terminal", "arguments": json.dumps(arguments)}
+    call = {"id": call_id, "type": "function", "function": function}
+    return [
+        {"role": "user", "content": asked},
+        {"role": "assistant", "content": said, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call_id, "content": output},
+    ]
+
+
+def _responses_step(asked, said, call_id, arguments, output):
+    return [
+        {"role": "user", "content": f"{asked} {said}"},
+        {"type": "function_call", "call_id": call_id, "name": "terminal", "arguments": json.dumps(arguments)},
+        {"type": "function_call_output", "call_id": call_id, "output": output},
+    ]
+
+
+def _messages_step(asked, said, call_id, arguments, output):
+    call = {"type": "tool_use", "id": call_id, "name": "terminal", "input": arguments}
+    return [
+        {"role": "user", "content": asked},
+        {"role": "assistant", "content": [{"type": "text", "text": said}, call]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": output}]},
+    ]
+
+
+_STEPS = {CHAT: _chat_step, RESPONSES: _responses_step, MESSAGES: _messages_step}

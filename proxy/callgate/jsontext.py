@@ -79,7 +79,7 @@ def _writable(value: Any) -> Any:
             return [_writable(item) for item in value]
         case str():
             return pair_surrogates(value, "replace")
-        case Decimal() | int() if not isinstance(value, bool):
+        case Decimal() | int() if type(value) in (Decimal, int):  # Not a bool or an enum.
             return orjson.Fragment(str(value))
     return value
 

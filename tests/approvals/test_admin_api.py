@@ -198,7 +198,7 @@ async def test_a_call_can_be_tried_against_the_live_policy(http, desk, live):
 
     reload(
         live,
-        "    - {name: ci, decision: allow, tool: mail, caller: ci, backend: default, args: {to: {equals: a}}}",
+        "    - {decision: allow, name: c, tool: mail, caller: ci, backend: default, args: {to: {equals: a}}}",
     )
     call = {"tool_name": "mail", "arguments": {"to": "a"}, "caller": "ci"}
     assert (await http.post("/api/policy/try", json=call)).json()["decision"] == "allow"

@@ -16,6 +16,7 @@ async def next_event(stream, sort):
         if event["type"] == sort:
             return event
         assert event["type"] == "snapshot"
+    return None
 
 
 async def test_a_snapshot_comes_first_and_then_each_change(desk, other):

@@ -1,11 +1,11 @@
 """Who may use the admin port, and from which page. Loopback alone proves nothing: any site can reach it."""
 
-import ipaddress
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
+from callgate.addresses import is_ip_address, is_loopback
 from callgate.errors import Refusal
 from callgate.policy.live import LivePolicy
 
@@ -14,7 +14,7 @@ class Access:
     def __init__(self, live: LivePolicy, listen_host: str) -> None:
         self._live = live
         self._listen_host = listen_host.lower()
-        self._on_loopback = _is_loopback(self._listen_host)
+        self._on_loopback = is_loopback(self._listen_host)
 
     def approver(self, headers: Headers) -> str | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -45,7 +45,7 @@ class Access:
         """Refuse a name that someone else's DNS could have pointed here."""
         host = _hostname("//" + headers.get("host", ""))
         named = host in (self._listen_host, _hostname(self._console_url))
-        if not (host and (named or _is_loopback(host) or (not self._on_loopback and _address(host)))):
+        if not (host and (named or is_loopback(host) or (not self._on_loopback and is_ip_address(host)))):
             message = "The console isn't served under this host name. Set approvals.console_url to add it."
             raise Refusal("host_not_allowed", message, status=HTTPStatus.FORBIDDEN)
 
@@ -66,15 +66,3 @@ def _hostname(url: str) -> str | None:
         return urlsplit(url).hostname
     except ValueError:
         return None
-
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
-def _is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host == "localhost"

@@ -48,13 +48,18 @@ def slack_notice(approval: Approval, link: str) -> JsonObject:
 
 def signature(secret: str, message_id: str, timestamp: str, body: bytes) -> str:
     """The `webhook-signature` header of Standard Webhooks."""
-    try:
-        encoded = secret.removeprefix("whsec_")
-        key = base64.b64decode(encoded + "=" * (-len(encoded) % 4 * (encoded != secret)), validate=True)
-    except ValueError:
-        key = secret.encode()
-    digest = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    digest = hmac.digest(_key_in(secret), f"{message_id}.{timestamp}.".encode() + body, "sha256")
     return f"v1,{base64.b64encode(digest).decode()}"
+
+
+def _key_in(secret: str) -> bytes:
+    encoded = secret.removeprefix("whsec_")
+    if encoded != secret:  # It is base64 for certain, so missing padding is forgiven.
+        encoded += "=" * (-len(encoded) % 4)
+    try:
+        return base64.b64decode(encoded, validate=True)
+    except ValueError:
+        return secret.encode()
 
 
 def _inert(text: str, limit: int) -> str:

@@ -157,6 +157,6 @@ def _json(value: JsonObject, status: int = HTTPStatus.OK) -> Response:
 async def _error(_request: Request, error: Exception) -> Response:
     if not isinstance(error, Failure):
         error = Refusal("route_not_found", "The admin port has no such route.", status=HTTPStatus.NOT_FOUND)
-    response = _json({"error": error.describe(f"req_{secrets.token_hex(12)}")}, error.status)
+    response = _json({"error": error.describe(secrets.token_hex(16))}, error.status)
     response.raw_headers += error.headers
     return response

@@ -17,7 +17,7 @@ from callgate.jsontext import JsonObject
 from callgate.kinds import Kind
 from callgate.policy.guard.compiled import Compiled, CompiledCache
 from callgate.policy.guard.conditions import Conditions, Requirement
-from callgate.policy.guard.effort import TooCostly
+from callgate.policy.guard.effort import TooCostly, steps_to_repair
 from callgate.policy.guard.explain import explain
 from callgate.policy.guard.mend import Mend, mend
 from callgate.policy.guard.restate import restated
@@ -86,12 +86,14 @@ class SchemaGuard:
 
 
 def _repair(schema: Compiled, arguments: JsonObject) -> tuple[JsonObject, list[Mend], list[str]]:
+    steps = steps_to_repair(len(jsontext.dumps(arguments)))
+    schema.meter.refill(steps)
     try:
         mended, mends = mend(schema, schema.root, arguments)
         jsontext.dumps_within(mended, MAX_ARGUMENT_DEPTH)  # A decoded string adds its own depth.
     except (TooCostly, RecursionError, ValueError):
         mended, mends = arguments, []
-    schema.meter.refill()
+    schema.meter.refill(steps)
     try:
         return mended, mends, explain(schema, schema.root, mended)
     except (TooCostly, RecursionError):

@@ -22,8 +22,8 @@ class Meter:
     def __init__(self) -> None:
         self.left = MAX_STEPS
 
-    def refill(self) -> None:
-        self.left = MAX_STEPS
+    def refill(self, steps: int = MAX_STEPS) -> None:
+        self.left = steps
 
     def spend(self, steps: int) -> None:
         self.left -= steps
@@ -62,6 +62,11 @@ class UniqueItems:
         if isinstance(value, (str, bool)) or value is None:
             return value
         return str(Decimal(str(value or 0)).normalize(_UNROUNDED)).encode()  # 1 and 1.0 are the same item.
+
+
+def steps_to_repair(argument_bytes: int) -> int:
+    """In step with the call's size, so that a turn of many small calls is bounded too."""
+    return min(MAX_STEPS, 20_000 + 100 * argument_bytes)
 
 
 def bulk(value: Any) -> int:

@@ -187,6 +187,8 @@ def _most_telling(value: object, errors: list[ErrorDetails]) -> tuple[Path, list
 
 
 def _is_mistyped(error: ErrorDetails) -> bool:
+    if error["type"] == "described":  # Its cause is lost. Most described shapes are sorts of string.
+        return not isinstance(error["input"], str)
     return error["type"] == "missing" or error["type"].endswith(("_type", "_required"))
 
 

@@ -1,0 +1,45 @@
+"""Every single fault in a valid request, before each kind of backend: refused or served, never a crash."""
+
+import json
+
+import pytest
+
+from callgate.apis.base import Target
+from callgate.apis.body import read_body
+from callgate.apis.chat import ChatRequest
+from callgate.apis.completions import CompletionsRequest
+from callgate.apis.flags import take_flags
+from callgate.apis.messages import MessagesRequest
+from callgate.apis.responses import ResponsesRequest
+from callgate.errors import Refusal
+from tests.support.checking import KINDS
+from tests.support.mutants import JUNK, VALID, mutated, places
+
+TARGETS = [Target(kind, kind == "generic", strict) for kind in KINDS for strict in (False, True)]
+PAIRS = [
+    pytest.param(api, target, id=f"{api.path} {target.kind} {'strict' if target.strict else 'standard'}")
+    for api in (ChatRequest, CompletionsRequest, ResponsesRequest, MessagesRequest)
+    for target in TARGETS
+    if target.kind in getattr(api, "kinds", KINDS)
+]
+
+
+def check(api, body, target):
+    body, original = read_body(json.dumps(body).encode(), 200)
+    return api(body, None if take_flags(body).consumed else original, target)
+
+
+@pytest.mark.parametrize(("api", "target"), PAIRS)
+def test_a_mutant_is_refused_by_name_or_served(api, target):
+    valid = VALID[api.path]
+    check(api, valid, target)
+    for path in places(valid):
+        for junk in JUNK:
+            try:
+                request = check(api, mutated(valid, path, junk), target)
+            except Refusal as refusal:
+                assert refusal.status == 400 and refusal.param, (path, junk)
+                assert "None" not in refusal.message and refusal.message.isprintable(), (path, junk)
+            else:
+                assert isinstance(json.loads(request.encode()), dict)
+                assert api is CompletionsRequest or isinstance(request.last_user_text(), str)

@@ -24,6 +24,15 @@ PAIRS = [
 ]
 
 
+def lengthened(value, key=None):
+    """With lists of unlike lengths, so that an index of one can't pass for an index of another."""
+    if isinstance(value, dict):
+        return {key: lengthened(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [lengthened(item) for item in value] * (3 if key in ("content", "tool_calls") else 1)
+    return value
+
+
 def check(api, body, target):
     body, original = read_body(json.dumps(body).encode(), 200)
     return api(body, None if take_flags(body).consumed else original, target)
@@ -31,7 +40,7 @@ def check(api, body, target):
 
 @pytest.mark.parametrize(("api", "target"), PAIRS)
 def test_a_mutant_is_refused_by_name_or_served(api, target):
-    valid = VALID[api.path]
+    valid = lengthened(VALID[api.path])
     check(api, valid, target)
     for path in places(valid):
         for junk in JUNK:

@@ -208,7 +208,8 @@ def _readings(value: Any, steps: Path) -> Iterator[tuple[Path, object]]:
         yield (), value
         return
     step = steps[0]
-    if step in value if isinstance(value, dict) else isinstance(value, list) and isinstance(step, int):
+    is_index = isinstance(value, list) and isinstance(step, int) and step < len(value)
+    if is_index or (isinstance(value, dict) and step in value):
         for path, found in _readings(value[step], steps[1:]):
             yield (step, *path), found
     yield from _readings(value, steps[1:])

@@ -77,6 +77,11 @@ def test_a_fault_is_refused_with_its_path(message, code, place, strict):
     assert (refused.code, refused.param) == (code, f"messages[1]{place}")
 
 
+def test_a_fault_may_lie_further_into_a_message_than_the_history_is_long():
+    parts = [{"type": "text", "text": "a"}, {"type": "text", "text": None}]
+    assert refusal(chat(messages=[asked(parts)])).param == "messages[0].content[1].text"
+
+
 def test_fields_are_those_of_the_first_offending_call():
     assert refusal(after(called(call({"b": 1, "a": 1}), call({"c": 1})))).fields == ["a", "b"]
 

@@ -9,12 +9,15 @@ from hypothesis import HealthCheck, settings
 from tests.support import parts, real
 from tests.support.backend import Backend
 from tests.support.proxy import Callgate
+from tests.support.valkey import valkey  # noqa: F401
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+pytest.register_assert_rewrite("tests.support.released")
 
 
 def pytest_sessionfinish(session):

@@ -24,6 +24,7 @@
 | answers.py | `Answer`: exact bytes, pieces, pauses, stalls, cuts and gzip. |
 | asking.py | Request bodies for the three APIs, and `Reply`, which reads what came back. |
 | raw.py | `RawClient`, for requests that no HTTP library would send. |
+| released.py | Assertions that hold for every chat reply. |
 | data.py | The recordings and cases. |
 | parts.py | `require`, for a test that needs a real part. |
 | waiting.py | `eventually` and `free_port`. |

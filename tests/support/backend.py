@@ -136,6 +136,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _respond(self, answer):
         sized = isinstance(answer.body, bytes)
         headers = {"Content-Length": len(answer.body)} if sized else {"Transfer-Encoding": "chunked"}
+        if self.close_connection and not answer.close:
+            headers["Connection"] = "close"
         headers = {"Content-Type": answer.content_type, **headers, **answer.headers}
         lines = [f"HTTP/1.1 {answer.status} {HTTPStatus(answer.status).phrase}"]
         lines += [f"{name}: {value}" for name, value in headers.items() if value is not None]

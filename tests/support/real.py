@@ -57,3 +57,27 @@ def _healthy(server, client, log_file):
         except httpx.TransportError:
             return False
     raise AssertionError(f"The backend exited:\n{log_file.read_text(errors='replace')[-4000:]}")
+
+
+def sdk_client(callgate):
+    import openai  # Slow to import, and most test runs don't need it.
+
+    return openai.OpenAI(base_url=f"{callgate.url}/v1", api_key="none", max_retries=0)
+
+
+def converse(callgate, client, request, decide):
+    """Stream a request under `confirm_code_execution`, answering each hold with `decide(event)`.
+
+    Gives the choice that the SDK assembled, and the outcome of each call.
+    """
+    outcomes = []
+    with client.chat.completions.stream(**request, extra_body={"confirm_code_execution": True}) as events:
+        for chunk in (event.chunk for event in events if event.type == "chunk"):
+            if getattr(chunk, "awaiting_confirmation", False):
+                assert not events.current_completion_snapshot.choices[0].message.tool_calls
+                callgate.confirm(
+                    chunk.approval_id, decide(chunk), reason="Don't run code."
+                ).raise_for_status()
+            elif getattr(chunk, "type", None) == "tool_end":
+                outcomes.append(chunk.outcome)
+        return events.current_completion_snapshot.choices[0], outcomes

@@ -1,16 +1,23 @@
 """Which tools run code, and where a call to one keeps its shell line."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from callgate.calls import Tool
 from callgate.jsontext import JsonObject
+from callgate.policy.paths import place
 from callgate.policy.rule import CodeTool
+from callgate.policy.shell.reader import Reader
+from callgate.visible import shortened
 
-WORKDIR_ARGUMENTS = frozenset({"workdir", "working_directory", "cwd"})
-
-_HARMLESS_ARGUMENTS = WORKDIR_ARGUMENTS | {"description", "explanation", "justification", "timeout"}
+_WORKDIR_ARGUMENTS = ("workdir", "working_directory", "cwd")
+_HARMLESS_ARGUMENTS = frozenset(
+    {*_WORKDIR_ARGUMENTS, "description", "explanation", "justification", "timeout"}
+)
+_LIST_OF_LINES = "commands"  # Of the `shell` tool on Responses.
 _COMMAND_ARGUMENTS = ("command", "cmd")
 _AGENT_ZERO_TOOL = "code_execution_tool"
 _SHELL_TOOLS = """
@@ -19,7 +26,7 @@ _SHELL_TOOLS = """
 """
 _OTHER_CODE_TOOLS = """
     python python_repl execute_ipython_cell code_interpreter code_execution execute_code run_code
-    powershell write_stdin
+    powershell write_stdin javascript_exec
 """
 
 
@@ -37,13 +44,38 @@ class Sort:
             return isinstance(runtime, str) and runtime.strip().lower() == "terminal"
         return bool(self.line_arguments)
 
+    def read(self, arguments: JsonObject, workdir: str) -> Reader:
+        """The shell lines of a call, with a doubt about anything else in it that could change what runs."""
+        reader = Reader(call_folder(arguments, workdir))
+        lines, further = 0, None
+        for name, value in arguments.items():
+            if value is None:
+                continue
+            if name in self.line_arguments:
+                lines += 1
+                _read_value(reader, name, value)
+            elif not self._is_harmless(name, value):
+                further = further or f"the further argument `{shortened(name, 60)}`"
+        if further:
+            reader.add_doubt(further)
+        if lines != 1:
+            reader.add_doubt("a call with two lines" if lines else "a call with no line")
+        return reader
+
+    def _is_harmless(self, name: str, value: object) -> bool:
+        if isinstance(value, str):
+            return name in self.harmless_arguments and (
+                name not in _WORKDIR_ARGUMENTS or _is_plain_path(value)
+            )
+        return isinstance(value, int | float | Decimal)
+
 
 _SHELL = Sort(_COMMAND_ARGUMENTS)
 _AGENT_ZERO_INPUT = Sort(("keyboard",))
 _BUILT_IN = {
     **dict.fromkeys(_SHELL_TOOLS.split(), _SHELL),
     **dict.fromkeys(_OTHER_CODE_TOOLS.split(), Sort()),
-    "shell": Sort((*_COMMAND_ARGUMENTS, "commands")),
+    "shell": Sort((*_COMMAND_ARGUMENTS, _LIST_OF_LINES)),
     _AGENT_ZERO_TOOL: Sort(("code",), _HARMLESS_ARGUMENTS | {"runtime"}, has_runtime=True),
 }
 
@@ -74,6 +106,30 @@ class CodeTools:
         if "__" in name or "." in name:
             starts = range(max(1, len(name) - self._longest_name), len(name))
             yield from (name[start:] for start in starts if name.endswith(("__", "."), 0, start))
+
+
+def call_folder(arguments: JsonObject, workdir: str) -> str | None:
+    """What a call's relative paths are relative to. None when it can't be told."""
+    given = [arguments[name] for name in _WORKDIR_ARGUMENTS if arguments.get(name) is not None]
+    if not given:
+        return workdir
+    return place(given[0], workdir) if len(given) == 1 and isinstance(given[0], str) else None
+
+
+def _is_plain_path(path: str) -> bool:
+    """Some clients paste the folder into a line, after `cd`."""
+    return path.isprintable() and not re.search(r"""[;&|<>$`"]""", path)
+
+
+def _read_value(reader: Reader, name: str, value: object) -> None:
+    if isinstance(value, str):
+        reader.add_line(value)
+    elif not (isinstance(value, list) and value and all(isinstance(item, str) for item in value)):
+        reader.add_doubt(f"a `{name}` that is neither text nor a list of words")
+    elif name == _LIST_OF_LINES:
+        reader.add_lines(value)
+    else:
+        reader.add_argv(value)
 
 
 def _requires_command(schema: JsonObject) -> bool:

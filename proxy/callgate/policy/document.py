@@ -81,7 +81,7 @@ class Document:
                     raise Unreadable(node.line, "expected one YAML document, but `---` starts another")
 
     def _read(self, event: Any, path: KeyPath) -> _Node:
-        line = event.start_mark.line + 1
+        line = _line(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise Unreadable(line, f"`*{event.anchor}` names no anchor; put a glob in quotes")
@@ -111,7 +111,7 @@ class Document:
     def _read_entries(self, path: KeyPath) -> dict[str, _Node]:
         entries: dict[str, _Node] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            line = event.start_mark.line + 1
+            line = _line(event)
             if not isinstance(event, yaml.ScalarEvent):
                 raise Unreadable(
                     line, "expected a key; put a value that starts with `{`, `[` or `*` in quotes"
@@ -124,6 +124,10 @@ class Document:
             else:
                 entries[key] = entry
         return _merged(entries.pop(_MERGE_KEY)) | entries if _MERGE_KEY in entries else entries
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def _merged(node: _Node) -> dict[str, _Node]:

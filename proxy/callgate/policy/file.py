@@ -147,7 +147,7 @@ class Example(Section):
 
     name: Text | None = None
     tool: Text
-    args: dict[str, Value] = {}
+    args: dict[str, Value] = Field(default={})
     caller: Text | None = None
     backend: Text | None = None
     """Left out: the first backend."""

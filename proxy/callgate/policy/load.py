@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from callgate.errors import SetupError
 from callgate.policy.document import Document, Problem, Unreadable
+from callgate.policy.examples import failed_examples
 from callgate.policy.file import PolicyFile
 from callgate.policy.policy import Policy
 from callgate.policy.problems import report, validation_problems
@@ -41,7 +42,7 @@ def parse_policy(text: bytes, name: str) -> Policy:
     except ValidationError as error:
         raise SetupError(report(name, document.problems + validation_problems(error, document))) from None
     policy = Policy(file, hashlib.sha256(text).hexdigest()[:16])
-    if problems := document.problems:
+    if problems := document.problems + list(failed_examples(policy, document)):
         raise SetupError(report(name, problems))
     return policy
 

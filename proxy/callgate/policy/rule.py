@@ -87,7 +87,7 @@ class Rule(Section):
     """Globs on the caller's name."""
     backend: Some[Glob] = ()
     """Globs on the backend's name."""
-    args: Annotated[dict[str, ArgumentTest], Field(min_length=1)] = {}
+    args: Annotated[dict[str, ArgumentTest], Field(min_length=1)] = Field(default={})
     """A test for each named argument."""
     command: Some[_Command] = ()
     """The leading whole words of a command in a shell line."""
@@ -98,17 +98,17 @@ class Rule(Section):
     operands: Some[Glob] = ()
     """Globs on the command's other words: all must match for `allow`, any for `ask` and `deny`."""
     except_operands: Some[Glob] = ()
-    """Globs on operands that don't count as a match of `operands`."""
+    """Globs on operands that an `allow` rule doesn't cover, or that an `ask` or `deny` rule passes over."""
 
     @property
     def is_about_commands(self) -> bool:
-        return bool(self.command or self.flags or self.except_flags or self.operands)
+        return bool(self.command or self.flags or self.except_flags or self.operands or self.except_operands)
 
     @model_validator(mode="after")
     def _conditions_fit(self) -> Self:
         if self.decision == "allow" and self.is_about_commands and not self.command:
             raise ValueError("expected a `command`: without it, this rule would allow any program")
-        if self.except_operands and not self.operands:
+        if self.decision != "allow" and self.except_operands and not self.operands:
             raise ValueError('expected `operands` beside `except_operands`; ["*"] matches any')
         return self
 
@@ -121,7 +121,7 @@ class CodeTool(Section):
 class Requirement(Section):
     tool: Some[Glob]
     """Globs on the tool's name."""
-    when: dict[str, Some[Value]] = {}
+    when: dict[str, Some[Value]] = Field(default={})
     """The values of other arguments under which the fields are required."""
     fields: Some[Glob]
     """The arguments that a call must have."""
@@ -136,7 +136,7 @@ class ToolSettings(Section):
     """With `other` (cmd, PowerShell), no line is understood."""
     workdir: Annotated[str, AfterValidator(_rooted)] | None = None
     """What a relative path is relative to."""
-    code: dict[str, Annotated[CodeTool, BeforeValidator(_bare_key)]] = {}
+    code: dict[str, Annotated[CodeTool, BeforeValidator(_bare_key)]] = Field(default={})
     """More code tools, by name."""
     rules: Many[Rule] = ()
     """The strictest matching rule wins, in any order."""

@@ -117,6 +117,6 @@ Value = Annotated[Any, AfterValidator(_as_in_a_call)]
 
 _LIST_OR_ITEM = GetPydanticSchema(get_pydantic_json_schema=_one_or_many)
 
-# A single item stands for a list of one. `Some` is never empty: an empty condition would match all or nothing.
+# A single item stands for a list of one. `Some` is never empty, since that would match all or nothing.
 Many = Annotated[tuple[_Item, ...], BeforeValidator(_listed), _LIST_OR_ITEM]
 Some = Annotated[tuple[_Item, ...], Field(min_length=1), BeforeValidator(_listed), _LIST_OR_ITEM]

@@ -1,0 +1,172 @@
+"""`callgate policy`: check, explain and replay a policy, with no server."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from callgate.calls import Part, Verdict
+    from callgate.policy.policy import Policy
+    from callgate.policy.replay import Change
+
+_FILE_HELP = "a policy file, or a preset's name"
+_SHOWN_CHARACTERS = 200
+
+
+def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    policy = commands.add_parser("policy", help="check, explain and replay policy files")
+    actions = policy.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    check = actions.add_parser("check", help="load each file and run its tests")
+    check.add_argument("files", metavar="FILE", nargs="+", help=_FILE_HELP)
+    check.set_defaults(run=_check)
+
+    explain = actions.add_parser("explain", help="the decision for one call, and the rules behind it")
+    explain.add_argument("file", metavar="FILE", help=_FILE_HELP)
+    explain.add_argument("tool", metavar="TOOL", help="the tool's name")
+    explain.add_argument(
+        "arguments", metavar="ARGS_JSON", help='its arguments, such as \'{"command": "ls"}\''
+    )
+    explain.add_argument("--caller", metavar="NAME", help="who sends it (default: no named caller)")
+    explain.add_argument("--backend", metavar="NAME", help="where it comes from (default: the first backend)")
+    explain.add_argument("--json", action="store_true", help="print one JSON object")
+    explain.set_defaults(run=_explain)
+
+    replay = actions.add_parser("replay", help="which past calls this policy would decide differently")
+    replay.add_argument("file", metavar="FILE", help=_FILE_HELP)
+    replay.add_argument("log", metavar="AUDIT_LOG", type=Path, help="a file written by `serve --audit`")
+    replay.add_argument("--json", action="store_true", help="print a JSON line for each such call")
+    replay.set_defaults(run=_replay)
+
+    actions.add_parser("schema", help="print the JSON Schema of a policy, for editors").set_defaults(
+        run=_schema
+    )
+
+    init = actions.add_parser("init", help="print a starting file")
+    presets = "ask-code, coding-agent (the default), read-only or gateway"
+    init.add_argument("preset", metavar="PRESET", nargs="?", default="coding-agent", help=presets)
+    init.set_defaults(run=_init)
+
+
+def _load(name: str) -> "Policy":
+    from callgate.policy.load import load_policy, preset_paths
+
+    path = Path(name)
+    return load_policy(path if path.exists() else preset_paths().get(name, path))
+
+
+def _check(args: argparse.Namespace) -> int:
+    from callgate.errors import SetupError
+
+    status = 0
+    for name in args.files:
+        try:
+            file = _load(name).file
+        except SetupError as error:
+            print(error, file=sys.stderr)
+            status = 1
+        else:
+            rules, tests = _count(len(file.tools.rules), "rule"), _count(len(file.tests), "test")
+            print(f"{name}: ok, {rules}, {tests} passed")
+    return status
+
+
+def _explain(args: argparse.Namespace) -> int:
+    from callgate.calls import parse_arguments
+    from callgate.errors import SetupError
+    from callgate.policy.examples import decide_example
+    from callgate.visible import visible
+
+    policy = _load(args.file)
+    try:
+        arguments, _ = parse_arguments(args.arguments)
+    except ValueError as error:
+        raise SetupError(f'ARGS_JSON must be a JSON object, such as {{"command": "ls"}}: {error}.') from None
+    verdict = decide_example(policy, args.tool, arguments, caller=args.caller, backend=args.backend)
+    if args.json:
+        parts = [
+            {"text": part.text, "start": part.start, "end": part.end, **_ruling(part)}
+            for part in verdict.parts
+        ]
+        print(json.dumps({**_ruling(verdict), "line": verdict.line, "parts": parts}))
+        return 0
+    print(f"{verdict.decision}  ({_cause(verdict)})")
+    for part in verdict.parts:
+        print(f"  {part.decision!s:5}  {visible(part.text) or 'the call'}  ({_cause(part)})")
+    return 0
+
+
+def _replay(args: argparse.Namespace) -> int:
+    from callgate.errors import SetupError
+    from callgate.policy.replay import Replay
+
+    replay, changed = Replay(_load(args.file)), 0
+    try:
+        log = args.log.open("rb")
+    except OSError as error:
+        raise SetupError(f"{args.log}: the audit log can't be read: {error.strerror}") from None
+    with log:
+        for change in replay.changes(log):
+            changed += 1
+            print(_change_json(change) if args.json else _change_text(change))
+    summary = f"{changed} of {_count(replay.replayed, 'call')} would be decided differently."
+    print(summary, file=sys.stderr if args.json else sys.stdout)
+    if replay.without_arguments:
+        skipped = _count(replay.without_arguments, "call")
+        print(f"Skipped {skipped} with no `arguments`: only `serve --audit FILE` logs them.", file=sys.stderr)
+    if lines := replay.unreadable_lines:
+        print(
+            f"Skipped {_count(len(lines), 'line')} with no audit entry, first line {lines[0]}.",
+            file=sys.stderr,
+        )
+    return int(not replay.replayed and bool(lines or replay.without_arguments))
+
+
+def _schema(args: argparse.Namespace) -> int:
+    from callgate.policy.file import PolicyFile
+
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **PolicyFile.model_json_schema()}
+    print(json.dumps(schema, indent=2))
+    return 0
+
+
+def _init(args: argparse.Namespace) -> int:
+    from callgate.policy.load import preset_path
+
+    print(preset_path(args.preset).read_text(encoding="utf-8"), end="")
+    return 0
+
+
+def _change_text(change: "Change") -> str:
+    from callgate import jsontext
+    from callgate.visible import shortened, visible
+
+    entry, verdict = change.entry, change.verdict
+    call = shortened(f"{entry['tool_name']} {jsontext.dumps(entry['arguments']).decode()}", _SHOWN_CHARACTERS)
+    text = f"line {change.line_number}: {change.before} -> {verdict.decision}  {call}"
+    return f"{visible(text)}  ({_cause(verdict)})"
+
+
+def _change_json(change: "Change") -> str:
+    from callgate.visible import json_line
+
+    kept = {key: change.entry.get(key) for key in ("time", "request_id", "caller", "tool_name", "arguments")}
+    described = {"line": change.line_number, **kept, "was": change.before, **_ruling(change.verdict)}
+    return json_line(described).decode().rstrip()
+
+
+def _ruling(decided: "Verdict | Part") -> dict[str, Any]:
+    return {"decision": str(decided.decision), "rule": decided.rule, "reason": decided.reason}
+
+
+def _cause(decided: "Verdict | Part") -> str:
+    from callgate.policy.examples import describe_cause
+    from callgate.visible import visible
+
+    return visible(describe_cause(decided.rule, decided.reason))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,49 @@
+"""Deciding a call that comes with no request: from a policy's `tests`, the command line or an audit log."""
+
+from collections.abc import Iterator
+
+from callgate import jsontext
+from callgate.calls import Tool, Verdict
+from callgate.jsontext import JsonObject
+from callgate.policy.document import Document, Problem
+from callgate.policy.file import BackendEntry
+from callgate.policy.policy import AssumedSchema, Policy
+from callgate.visible import shortened
+
+
+def decide_example(
+    policy: Policy,
+    name: str,
+    arguments: JsonObject,
+    *,
+    caller: str | None = None,
+    backend: str | None = None,
+    schema: JsonObject | None = None,
+) -> Verdict:
+    """With no schema to say otherwise, a `command`, `cmd` or `keyboard` is taken for a shell line."""
+    tool = Tool(name, AssumedSchema(required=list(arguments)) if schema is None else schema)
+    declared = [name, "code_execution_tool"] if "keyboard" in arguments else [name]
+    usual_backend = next(
+        (entry.name for entry in policy.file.backends), BackendEntry.model_fields["name"].default
+    )
+    return policy.decide(tool, arguments, declared=declared, caller=caller, backend=backend or usual_backend)
+
+
+def describe_cause(rule: str | None, reason: str | None) -> str:
+    cause = f"rule {rule}" if rule else "the default" if not reason else ""
+    return ": ".join(filter(None, [cause, reason]))
+
+
+def failed_examples(policy: Policy, document: Document) -> Iterator[Problem]:
+    for index, test in enumerate(policy.file.tests):
+        verdict = decide_example(
+            policy, test.tool, test.args, caller=test.caller, backend=test.backend, schema=test.parameters
+        )
+        if str(verdict.decision) != test.expect or test.rule not in (None, verdict.rule):
+            call = f"{test.tool} {shortened(jsontext.dumps(test.args).decode(), 200)}"
+            expected = test.expect + (f" by rule {test.rule}" if test.rule else "")
+            got = f"{verdict.decision} ({describe_cause(verdict.rule, verdict.reason)})"
+            title = f"{test.name}: " if test.name else ""
+            yield Problem(
+                *document.locate(("tests", index)), f"{title}expected {expected} for {call}, but got {got}"
+            )

@@ -1,0 +1,67 @@
+"""The calls in an audit log, decided again."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from callgate import jsontext
+from callgate.calls import Outcome, Verdict
+from callgate.jsontext import JsonObject
+from callgate.policy.examples import decide_example
+from callgate.policy.policy import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    line_number: int
+    entry: JsonObject
+    before: str
+    verdict: Verdict
+
+
+@dataclass(slots=True)
+class Replay:
+    """The counts are whole once `changes` has been run to its end."""
+
+    policy: Policy
+    replayed: int = 0
+    without_arguments: int = 0
+    unreadable_lines: list[int] = field(default_factory=list)
+
+    def changes(self, lines: Iterable[bytes]) -> Iterator[Change]:
+        for number, line in enumerate(lines, 1):
+            entry = _entry(line)
+            if entry is None:
+                self.unreadable_lines += [number] if line.strip() else []
+            elif entry.get("outcome") == Outcome.INVALID:  # It was never put to the rules.
+                continue
+            elif not isinstance(entry.get("arguments"), dict):
+                self.without_arguments += 1
+            elif change := self._decide_again(number, entry):
+                yield change
+
+    def _decide_again(self, number: int, entry: JsonObject) -> Change | None:
+        self.replayed += 1
+        caller, backend = _text(entry.get("caller")), _text(entry.get("backend"))
+        verdict = decide_example(
+            self.policy, entry["tool_name"], entry["arguments"], caller=caller, backend=backend
+        )
+        before = "allow" if entry.get("held_by") == "caller" else entry["decision"]
+        return Change(number, entry, before, verdict) if str(verdict.decision) != before else None
+
+
+def _entry(line: bytes) -> JsonObject | None:
+    try:
+        entry = jsontext.loads_exact(line.decode("utf-8-sig"))
+    except ValueError:
+        return None
+    is_entry = isinstance(entry, dict) and entry.get("v", 1) == 1
+    return (
+        entry
+        if is_entry and _text(entry.get("tool_name")) is not None and _text(entry.get("decision"))
+        else None
+    )
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None

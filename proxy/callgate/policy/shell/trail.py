@@ -1,0 +1,41 @@
+"""Where the shell may be, as it goes through a line. A `cd` can fail, or be in a subshell."""
+
+from callgate.policy.paths import Folders, place
+from callgate.policy.shell.words import Vague
+
+_MAX_FOLDERS = 8
+
+
+class Trail:
+    __slots__ = ("_is_sure", "_moved", "_visited", "here")
+
+    def __init__(self, folders: Folders) -> None:
+        self.here = self._visited = folders
+        self._moved: Folders = ()  # Where the command just before has gone, if it succeeded.
+        self._is_sure = True  # The next `&&` is passed only if this command ran in the shell itself.
+
+    def pass_joiner(self, joiner: str) -> None:
+        if joiner == "&&":
+            self.here = self._moved or self.here
+        elif joiner != "|":
+            self.here = self._visited
+        self._moved = ()
+        self._is_sure = joiner.strip("(;") in ("", "&&")
+
+    def change_folder(self, words: list[str], *, is_wrapped: bool) -> None:
+        target = _target(words)
+        moved = tuple(None if target is None else place(target, folder) for folder in self.here)
+        visited = tuple(dict.fromkeys(self._visited + moved))
+        self._visited = visited if len(visited) <= _MAX_FOLDERS else (None, *visited[-_MAX_FOLDERS:])
+        self.here = self._visited
+        if self._is_sure and not is_wrapped and words[0] == "cd":
+            self._moved = moved
+
+
+def _target(words: list[str]) -> str | None:
+    if words == ["cd"]:
+        return "~"
+    targets = [word for word in words[1:] if word not in ("-L", "-P", "--")]
+    if len(targets) != 1 or isinstance(targets[0], Vague) or targets[0].startswith(("-", "+")):
+        return None
+    return targets[0]

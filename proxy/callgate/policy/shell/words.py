@@ -1,0 +1,88 @@
+"""One word of a shell line."""
+
+import re
+from typing import Self
+
+# `$` and `!` are plain characters only before these. An interactive bash expands `!x` from its history.
+_BARE = r"""[^\s|&;<>()$`\\"'{}!]++|[$!](?=[ \t\n]|\Z)|!(?==)"""
+_DOUBLE_QUOTED = r'''"(?:[^"$`\\!]++|\\[\s\S]|\$(?=["\s|)/.,])|!(?=[" \t\n=]))*+"'''
+LITERAL_WORD = rf"(?!#)(?:{_BARE}|'[^']*+'|{_DOUBLE_QUOTED})++"
+
+_LITERAL_WORD = re.compile(LITERAL_WORD)
+_NEEDS_READING = re.compile(r"""['"*?\[]""")
+_QUOTED = r"""'[^']*+'|"(?:[^"\\]++|\\.)*+\""""
+_PIECE = re.compile(rf"""\$'(?:[^'\\]++|\\.)*+'|\$?+(?:{_QUOTED})|\\.|[^'"\\$]++|.""", re.DOTALL)
+_QUOTED_PIECE = re.compile(_QUOTED, re.DOTALL)
+_ESCAPE_IN_QUOTES = re.compile(r"""\\([$`"\\])|\\\n""")
+_ANSI_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{1,2})|u([0-9a-cA-C]?[0-9a-fA-F]{1,3})|([0-7]{1,3}))")
+_EXPANSION = re.compile(r"[$`]|[<>]\(")
+_GLOB_CHARACTERS = re.compile(r"[*?\[\]]")
+
+
+class Vague(str):
+    """A word whose value only the shell knows. It may become several, each with this prefix and suffix."""
+
+    prefix = ""
+    suffix = ""
+
+    @classmethod
+    def from_wildcard(cls, text: str) -> Self:
+        word = cls(text)
+        word.prefix, *_, word.suffix = _GLOB_CHARACTERS.split(text)
+        return word
+
+    def could_be(self, text: str) -> bool:
+        return text.startswith(self.prefix) and text.endswith(self.suffix)
+
+
+def literal_value(source: str) -> str:
+    """The value of a word that LITERAL_WORD matches."""
+    if not _NEEDS_READING.search(source):
+        return source
+    value = _QUOTED_PIECE.sub(lambda quoted: _unquote(quoted[0]), source)
+    return Vague.from_wildcard(value) if _has_wildcard(_QUOTED_PIECE.sub("", source)) else value
+
+
+def read_word(source: str) -> tuple[str, str | None]:
+    """Any word's value, as far as it can be told, and the doubt about it."""
+    if _LITERAL_WORD.fullmatch(source):
+        return literal_value(source), None
+    pieces = _PIECE.findall(source)
+    value = "".join(map(_unquote, pieces))
+    bare = "".join(piece for piece in pieces if not piece.startswith(("'", '"', "\\", "$'")))
+    expanded = bare + "".join(piece for piece in pieces if piece[0] == '"')
+    if _EXPANSION.search(expanded):
+        return Vague(value), "a variable or substitution"
+    if "{" in bare or "}" in bare:
+        return Vague(value), "braces"
+    if _has_wildcard(bare):
+        value = Vague.from_wildcard(value)
+    if any(piece[0] == "\\" for piece in pieces):
+        return value, "an unquoted backslash"
+    return (
+        value,
+        "a `!`, which may recall an earlier line" if "!" in expanded else "unusual quoting or spacing",
+    )
+
+
+def _has_wildcard(bare: str) -> bool:
+    return "*" in bare or "?" in bare or "]" in bare.partition("[")[2]
+
+
+def _unquote(piece: str) -> str:
+    if len(piece) == 1:
+        return piece
+    match piece[0]:
+        case "'":
+            return piece[1:-1]
+        case '"':
+            return _ESCAPE_IN_QUOTES.sub(r"\1", piece[1:-1]) if "\\" in piece else piece[1:-1]
+        case "\\":
+            return piece[1].strip("\n")
+        case "$":
+            return _ANSI_ESCAPE.sub(_ansi_character, piece[2:-1])
+    return piece
+
+
+def _ansi_character(escape: re.Match[str]) -> str:
+    return chr(int(escape[3], 8) if escape[3] else int(escape[1] or escape[2], 16))

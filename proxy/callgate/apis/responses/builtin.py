@@ -44,7 +44,7 @@ BUILTIN_TOOLS = {
                 path=_TEXT,
                 diff={"type": ["string", "null"]},
             ),
-            description="Create, update or delete a file. In `diff`, added lines start with + and removed with -.",
+            description="Create, update or delete a file. `diff` marks lines with + and -.",
         ),
         Tool("computer", {"type": "object", "properties": {name: {} for name in _COMPUTER_FIELDS}}),
     )

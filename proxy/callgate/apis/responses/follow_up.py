@@ -22,7 +22,7 @@ def turn_items(turn: Turn, results: Sequence[str], *, as_functions: bool) -> lis
         answer = form_of(item["type"]).answer
         assert answer is not None
         answers += answer(item, result)
-    items = []
+    items: list[JsonObject] = []
     for position, said in enumerate(turn.said):
         # Where items become chat messages, text after a call would come between it and its result.
         items += () if as_functions else calls.pop(position, ())

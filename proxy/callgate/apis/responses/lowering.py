@@ -5,7 +5,7 @@ member or a shell is offered as a function, and its call is released in the form
 """
 
 from callgate import jsontext
-from callgate.apis.checks import Request, drop, ignore, not_applied, put
+from callgate.apis.checks import Request, drop, ignore, invalid, not_applied, put
 from callgate.apis.responses import forms
 from callgate.apis.responses.history import TOOL_BEARERS, text_in, type_of_input
 from callgate.apis.responses.items import PROGRESS
@@ -33,7 +33,7 @@ class Lowering:
         """Neither backend keeps to a named choice or to `none`, so each gets only what may be called."""
         request = self._request
         entries = [
-            declared.entry
+            _tidied(declared)
             for name, declared in self._toolset.declared.items()
             if declared.entry.get("type") == "function" and choice.permits(name)
         ]
@@ -41,7 +41,8 @@ class Lowering:
             drop(request, "tools")
             drop(request, "tool_choice")
             return
-        put(request, "tools", entries)
+        request.original = request.original if entries == request.body.get("tools") else None
+        request.body["tools"] = entries  # These very objects, which a restated schema is put into.
         if choice.mode != "auto" or "tool_choice" in request.body:
             put(request, "tool_choice", choice.mode)
 
@@ -53,6 +54,10 @@ class Lowering:
                 raise not_applied("text", request.target)
             schema = wanted["schema"] if wanted["type"] == "json_schema" else {"type": "object"}
             put(request, "response_format", {"type": "json_schema", "json_schema": {"schema": schema}})
+            if request.body.get("tool_choice") == "required":
+                raise invalid("text", "rules out tool calls on llama.cpp. Send a format or `tools`, not both")
+            if "tools" in request.body:  # The format wins there, and no call is made.
+                request.ignored.append("tools")
         if text.get("verbosity"):
             self._ignore("text", "text.verbosity")
 
@@ -62,7 +67,11 @@ class Lowering:
         # transformers takes a list that doesn't start with a role for the parts of one message.
         if request.target.kind == "transformers" and lowered and "role" not in lowered[0]:
             lowered.insert(0, {"role": "system", "content": ""})
-        put(request, "input", lowered or "")
+        if not lowered:
+            raise invalid(
+                "input", f"has nothing that this {request.target.kind} backend can read. Send a message"
+            )
+        put(request, "input", lowered)
 
     def items(self, items: list[JsonObject]) -> list[JsonObject]:
         """An item that needs no change is given back as the same object."""
@@ -175,6 +184,15 @@ def _as_function(declared: Declared, name: str) -> JsonObject:
     if grammar and grammar.get("definition"):
         description += f"\n\n`input` follows this {grammar.get('syntax')} grammar:\n{grammar['definition']}"
     return {"type": "function", "name": name, "description": description.strip(), "parameters": tool.schema}
+
+
+def _tidied(declared: Declared) -> JsonObject:
+    """llama-server answers 500 to a null description, and chat templates expect parameters."""
+    entry = declared.entry
+    if not entry.get("parameters") or None in entry.values():
+        entry = declared.entry = {key: value for key, value in entry.items() if value is not None}
+        entry["parameters"] = entry.get("parameters") or {"type": "object", "properties": {}}
+    return entry
 
 
 def _instructs(item: JsonObject) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from callgate import jsontext
+from callgate.apis.base import set_apart
 from callgate.apis.responses.forms import FUNCTION, MCP_APPROVAL, form_of
 from callgate.apis.responses.items import own_id, without_calls
 from callgate.apis.responses.parts import OUTPUT_TEXT, text_of
@@ -65,8 +66,7 @@ class Output:
 
     def line(self, line: str) -> JsonObject:
         """A message for a line of callgate's own. Clients join messages with nothing between them."""
-        before = next(filter(None, map(text_of, reversed(self.items))), "\n")
-        text = f"{line}\n\n" if before.endswith("\n") else f"\n\n{line}\n\n"
+        text = set_apart(line, next(filter(None, map(text_of, reversed(self.items))), ""))
         self._turn_start += 1  # It is no part of what the model says next.
         content = [OUTPUT_TEXT.part({}, text)]
         return {"type": "message", "role": "assistant", "status": "completed", "content": content}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from callgate.apis.responses.items import may_be_call, without_calls
+from callgate.apis.responses.items import CALL_FIELDS, may_be_call
 from callgate.jsontext import JsonObject
 
 
@@ -46,6 +46,7 @@ SUMMARY = Sort(
 SORTS = {sort.type: sort for sort in (OUTPUT_TEXT, REFUSAL, REASONING, SUMMARY)}
 
 _USUAL_SORTS = {"message": {"content": OUTPUT_TEXT}, "reasoning": {"summary": SUMMARY, "content": REASONING}}
+_NOT_COPIED = CALL_FIELDS | {"call_id", "arguments", "content", "summary"}
 
 
 def parts_of(item: JsonObject) -> list[tuple[str, Sort | None, JsonObject]]:
@@ -62,28 +63,36 @@ def parts_of(item: JsonObject) -> list[tuple[str, Sort | None, JsonObject]]:
                 found.append((field, usual, part))
             elif part.get("type") == REFUSAL.type and usual is OUTPUT_TEXT:
                 found.append((field, REFUSAL, part))
-            elif not may_be_call(part):
+            elif isinstance(part.get("type"), str) and not may_be_call(part):
                 found.append((field, None, part))
     return found
 
 
 def emptied(item: JsonObject) -> JsonObject:
     """A copy with the fields that its type must have, and with no parts."""
-    match item["type"]:
-        case "message":
-            return {**without_calls(item), "role": "assistant", "content": []}
-        case "reasoning":
-            return {**without_calls(item), "summary": [], **({"content": []} if item.get("content") else {})}
-    return dict(item)
+    if item["type"] not in _USUAL_SORTS:
+        return dict(item)
+    empty = {key: value for key, value in item.items() if key not in _NOT_COPIED}
+    if item["type"] == "message":
+        empty.update(role="assistant", content=[])
+    else:
+        empty.update(summary=[], **({"content": []} if item.get("content") else {}))
+    return empty
+
+
+def ended(item: JsonObject, status: str) -> JsonObject:
+    """Give an item this status, unless it has a final one, or is of a type that needs none."""
+    given = item.get("status")
+    if given == "in_progress" or (item["type"] == "message" and given not in ("completed", "incomplete")):
+        item["status"] = status
+    return item
 
 
 def well_formed(item: JsonObject) -> JsonObject:
     whole = emptied(item)
     for field, sort, part in parts_of(item):
-        whole[field].append(sort.part(part, sort.text_in(part)) if sort else part)
-    if item["type"] == "message":
-        whole["status"] = "incomplete" if item.get("status") == "incomplete" else "completed"
-    return whole
+        whole.setdefault(field, []).append(sort.part(part, sort.text_in(part)) if sort else part)
+    return ended(whole, "completed")
 
 
 def text_of(item: JsonObject) -> str:

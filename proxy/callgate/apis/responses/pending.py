@@ -2,8 +2,7 @@
 
 from callgate import jsontext
 from callgate.apis.budget import CALL_OVERHEAD, CallBudget
-from callgate.apis.responses.forms import CUSTOM, FUNCTION, form_of
-from callgate.apis.responses.items import RELAYED, type_of
+from callgate.apis.responses.forms import form_of
 from callgate.errors import unreadable_answer
 from callgate.jsontext import JsonObject
 
@@ -55,20 +54,3 @@ class PendingItem:
             self.item[streamed[0]] = jsontext.pair_surrogates(start + "".join(self._pieces))
             self._pieces.clear()
         return self.item
-
-
-def holds_numbers(item: JsonObject) -> bool:
-    """Whether it may be a call whose arguments are values, not text: a quick parse may have rounded them."""
-    item_type = type_of(item)
-    if item_type == FUNCTION.type:
-        return not isinstance(item.get("arguments"), str | None)
-    return item_type != CUSTOM.type and item_type not in RELAYED
-
-
-def exactly(data: bytes) -> JsonObject:
-    """An event or a body that has been read once already, with every digit of its numbers."""
-    try:
-        value: JsonObject = jsontext.loads_exact(data)
-    except ValueError as error:
-        raise unreadable_answer(str(error)) from None
-    return value

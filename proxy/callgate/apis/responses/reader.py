@@ -13,8 +13,9 @@ from callgate.apis.responses.events import EventWriter
 from callgate.apis.responses.forms import CUSTOM, FUNCTION, Form, form_of
 from callgate.apis.responses.items import PROGRESS, RELAYED, is_call, type_of
 from callgate.apis.responses.output import Output, check_ended
+from callgate.apis.responses.parsing import exactly, holds_numbers
 from callgate.apis.responses.parts import OUTPUT_TEXT, REASONING, SORTS, SUMMARY, Sort, text_of, well_formed
-from callgate.apis.responses.pending import PendingItem, exactly, holds_numbers
+from callgate.apis.responses.pending import PendingItem
 from callgate.apis.responses.relayed import Part, RelayedItem
 from callgate.apis.responses.roster import Entry, Roster, ids_of
 from callgate.calls import Turn

@@ -6,7 +6,7 @@ from callgate import jsontext
 from callgate.apis.responses.events import EventWriter
 from callgate.apis.responses.items import CALL_FIELDS, without_calls
 from callgate.apis.responses.output import Output
-from callgate.apis.responses.parts import OUTPUT_TEXT, Sort, emptied, parts_of
+from callgate.apis.responses.parts import OUTPUT_TEXT, Sort, emptied, ended, parts_of
 from callgate.errors import unreadable_answer
 from callgate.jsontext import JsonObject
 
@@ -49,7 +49,8 @@ class Part:
         annotations = self._body["annotations"]
         place = {**self._place, "annotation_index": len(annotations)}
         annotations.append(event.get("annotation"))
-        self._events.write("response.output_text.annotation.added", {**event, **place})
+        if self.is_open:
+            self._events.write("response.output_text.annotation.added", {**event, **place})
 
     def settle(self, given: JsonObject) -> None:
         """Take the backend's last word on this part, and send any text that no delta has carried."""
@@ -156,9 +157,7 @@ class RelayedItem:
         return unknown
 
     def _with_parts(self, item: JsonObject, status: str) -> JsonObject:
-        item = {**emptied(item), "id": self._item["id"]}
-        if item.get("status") == "in_progress" or (item["type"] == "message" and not item.get("status")):
-            item["status"] = status
+        item = ended({**emptied(item), "id": self._item["id"]}, status)
         for field, parts in self._parts.items():
             item[field] = [part.body for part in parts]
         return item

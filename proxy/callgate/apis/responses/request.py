@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from callgate.apis.base import ApiRequest, StreamReply, Target, WholeReply
-from callgate.apis.checks import check_stream, drop, invalid, put, require
+from callgate.apis.checks import check_stream, drop, ignore, invalid, put, require
 from callgate.apis.flags import check_choice
+from callgate.apis.knobs import adapt_sampling
 from callgate.apis.responses import history
 from callgate.apis.responses.choice import read_choice, without_withheld
 from callgate.apis.responses.fields import FIELDS
@@ -30,6 +31,9 @@ class ResponsesRequest(ApiRequest):
         if target.strict:
             require(self, "model", "the name of a model")
         self.stream = check_stream(self)
+        adapt_sampling(self)
+        if body.get("max_output_tokens") == -1 and target.kind != "llama.cpp":  # Its word for "no limit".
+            drop(self, "max_output_tokens")
         self._read_tools()
         user = body.get("user") or body.get("safety_identifier")
         self.user = user["id"] if isinstance(user, dict) else user
@@ -42,6 +46,8 @@ class ResponsesRequest(ApiRequest):
         if self._lowering:
             self._lowering.send_tools(self.choice)
             self._lowering.send_format(body.get("text", {}))
+        if target.kind == "transformers" and self.choice == ToolChoice("required"):
+            ignore(self, "tool_choice")  # Nothing can make its models call.
 
     def stream_reply(self, max_call_bytes: int) -> StreamReply:
         return ResponsesStream(self._output(), max_call_bytes)
@@ -52,8 +58,8 @@ class ResponsesRequest(ApiRequest):
     def last_user_text(self) -> str:
         if isinstance(self._asked, str):
             return self._asked
-        asked = (item for item in reversed(self._asked) if item.get("role") == "user")
-        return history.text_in(next(asked, {}).get("content"))
+        asked = (item.get("content") for item in reversed(self._asked) if item.get("role") == "user")
+        return history.text_in(next(asked, None))
 
     def restate_schema(self, name: str, schema: JsonObject) -> None:
         entry = self._toolset.declared[name].entry

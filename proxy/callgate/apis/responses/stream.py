@@ -2,21 +2,17 @@
 
 from collections.abc import Sequence
 
-from callgate import jsontext
 from callgate.apis import sse
 from callgate.apis.base import StreamReply
 from callgate.apis.responses.events import EventWriter
 from callgate.apis.responses.items import without_calls
 from callgate.apis.responses.output import Output
+from callgate.apis.responses.parsing import TOO_SHORT_TO_BE_DEEP, check_depth
 from callgate.apis.responses.reader import TurnReader
 from callgate.apis.responses.relayed import RelayedItem
 from callgate.calls import Call, Turn
-from callgate.errors import stream_cut, unreadable_answer
+from callgate.errors import stream_cut
 from callgate.jsontext import JsonObject
-
-# An event's fields are written again inside a snapshot, and must still be within what can be written.
-_MAX_DEPTH = 240
-_TOO_SHORT_TO_BE_DEEP = 2 * _MAX_DEPTH
 
 
 class ResponsesStream(StreamReply):
@@ -43,8 +39,8 @@ class ResponsesStream(StreamReply):
                 get("content_index"),
                 get("summary_index"),
             )
-            if len(data) > _TOO_SHORT_TO_BE_DEEP:
-                _check_depth(event)
+            if len(data) > TOO_SHORT_TO_BE_DEEP:
+                check_depth(event, data)
             # Nearly every event is one more piece of what the last one was a piece of.
             if source == self._last_source and reader.running is not None:
                 return reader.running(event)
@@ -107,10 +103,3 @@ class ResponsesStream(StreamReply):
             opening = {"response": self._output.snapshot("in_progress")}
             self._events.write("response.created", opening)
             self._events.write("response.in_progress", opening)
-
-
-def _check_depth(event: JsonObject) -> None:
-    try:
-        jsontext.dumps_within(event, _MAX_DEPTH)
-    except ValueError as error:
-        raise unreadable_answer(str(error)) from None

@@ -5,6 +5,7 @@ Each call is noted in the file that the first argument names. Its tools are list
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -32,6 +33,11 @@ def over_http(notes, port):
             yield process
         finally:
             process.kill()
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 def note(word):

@@ -181,12 +181,12 @@ async def test_cancelling_at_any_moment_leaks_nothing():
     assert sleeper.pids() == [] and len(os.listdir("/proc/self/fd")) == before
 
 
-async def test_shutting_down_kills_running_calls():
+async def test_shutting_down_ends_running_and_waiting_calls():
     sleeper = Sleeper()
-    async with sandboxed() as toolbox:
-        running = asyncio.create_task(shell(toolbox, sleeper.command))
+    async with sandboxed(calls=1) as toolbox:
+        calls = asyncio.gather(*(shell(toolbox, sleeper.command) for _ in range(3)))
         await until(sleeper.pids)
-    assert sleeper.pids() == [] and "shutting down" in await running
+    assert sleeper.pids() == [] and await calls == ["Stopped: callgate is shutting down."] * 3
 
 
 def test_a_killed_callgate_takes_its_calls_with_it():

@@ -5,7 +5,6 @@ import json
 import os
 from contextlib import ExitStack, asynccontextmanager
 from decimal import Decimal
-from functools import partial
 
 import mcp.types as wire
 import pytest
@@ -73,7 +72,7 @@ def served(tmp_path):
 @both_transports
 @pytest.mark.parametrize("protocol", ["auto", "legacy"])
 async def test_tools_are_listed_and_called(served, transport, protocol, monkeypatch):
-    monkeypatch.setattr(connection, "Client", partial(connection.Client, mode=protocol))
+    monkeypatch.setattr(connection, f"_{transport.upper()}_MODES", [protocol])
     async with served(transport) as server:
         tools = server.toolbox.mcp_tools
         assert [tool.name for tool in tools] == [f"mcp__t__{name}" for name in mcp_server.NAMES]
@@ -120,7 +119,7 @@ async def test_a_slow_or_abandoned_call_is_cancelled_on_the_server(served, trans
 async def test_a_server_that_dies_comes_back_and_no_call_is_repeated(
     served, transport, protocol, monkeypatch
 ):
-    monkeypatch.setattr(connection, "Client", partial(connection.Client, mode=protocol))
+    monkeypatch.setattr(connection, f"_{transport.upper()}_MODES", [protocol])
     async with served(transport) as server:
         tools = server.toolbox.mcp_tools
         assert "went away" in await server.call("die")
@@ -130,6 +129,15 @@ async def test_a_server_that_dies_comes_back_and_no_call_is_repeated(
             server.start_http()
         await server.until_it_answers()
         assert server.notes() == ["die", "echo"]
+
+
+@pytest.mark.parametrize("known", ["initialize", "server/discover"])
+async def test_a_program_that_knows_only_one_opening_is_reached(tmp_path, known):
+    picky = f'read -r first; case $first in *{known}*) (printf "%s\\n" "$first"; cat) | "$@";; esac'
+    command = ["sh", "-c", picky, "sh", *mcp_server.command(tmp_path / "notes")]
+    async with toolbox_for(command=command) as toolbox:
+        await until(lambda: toolbox.mcp_tools)
+        assert await call(toolbox, "mcp__t__add", {"a": 1, "b": 2}) == "3"
 
 
 async def test_a_changed_list_is_picked_up(served, monkeypatch):

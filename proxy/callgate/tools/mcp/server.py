@@ -6,13 +6,14 @@ import logging
 import math
 import re
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import anyio
 import mcp.types as wire
 from mcp import Client, ClientSession
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from callgate.calls import Tool
 from callgate.jsontext import JsonObject
@@ -30,6 +31,8 @@ _CLOSE_SECONDS = 5.0
 _CHECK_SECONDS = 15.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 _MAX_PAGES = 1000
+# Ways to agree on a protocol version, tried in turn. Old stdio servers hang on the probe that "auto" sends.
+_STDIO_MODES, _HTTP_MODES = ("legacy", "auto"), ("auto",)
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 
 
@@ -44,6 +47,7 @@ class McpServer:
         self._session: ClientSession | None = None
         self._in_doubt = asyncio.Event()  # Set to have the server checked now.
         self._calls = 0
+        self._modes = deque(_STDIO_MODES if settings.command else _HTTP_MODES)
 
     def __contains__(self, name: str) -> bool:
         return any(tool.name == name for tool in self.tools)
@@ -85,12 +89,17 @@ class McpServer:
         """One connection, until it fails."""
         self._in_doubt.clear()
         transport = self._transport.open(on_end=self._in_doubt.set)
-        client = Client(transport, message_handler=self._on_message, cache=None, validate_tool_results=False)
+        mode = self._modes[0]
+        self._modes.rotate(-1)
+        client = Client(
+            transport, mode=mode, message_handler=self._on_message, cache=None, validate_tool_results=False
+        )
         with anyio.fail_after(_CONNECT_SECONDS) as scope:
             async with client:
                 try:
                     await self._list_tools(client)
                     scope.deadline = math.inf
+                    self._modes.rotate(1)  # This one works, so it is the first to try again.
                     self._session = client.session
                     log.info("The MCP server %s offers %d tools.", self._name, len(self.tools))
                     self.tried.set()
@@ -107,7 +116,9 @@ class McpServer:
             self._in_doubt.clear()
             try:
                 await self._list_tools(client)
-            except TimeoutError:
+            except (ConnectionClosedError, SessionNotFoundError):
+                raise
+            except (TimeoutError, MCPError):
                 if not self._calls:  # Many servers answer nothing else while they work on a call.
                     raise
             await anyio.sleep(_FIRST_PAUSE)  # A server may announce changes without end.

@@ -18,7 +18,7 @@ def uses_more_than(limit: int, first_pid: int) -> bool:
         if proc.stat().st_dev == os.stat("/proc").st_dev:  # Still being set up: this is the host's.
             return False
         processes = [entry for entry in proc.iterdir() if entry.name.isdigit()]
-    except (FileNotFoundError, ProcessLookupError):
+    except (FileNotFoundError, ProcessLookupError, PermissionError):  # Each can mean that it has ended.
         return False
     # The quick sum counts what forked processes share once for each, so the slow one has the last word.
     return _total(processes, exact=False) > limit and _total(processes, exact=True) > limit

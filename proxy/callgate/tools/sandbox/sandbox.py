@@ -27,6 +27,7 @@ class Sandbox:
         self._places = asyncio.Semaphore(settings.calls)
         self._threads = ThreadPoolExecutor(settings.calls, "callgate-sandbox")
         self._running: dict[asyncio.Task[Ending], Job] = {}
+        self._closing = False
 
     async def try_out(self, script: Script) -> None:
         """Raises SandboxFault or OSError unless the script runs and succeeds."""
@@ -56,6 +57,7 @@ class Sandbox:
         self._folders.discard(owner)
 
     async def close(self) -> None:
+        self._closing = True
         for job in self._running.values():
             job.cancelled.set()
         await asyncio.gather(*self._running, return_exceptions=True)
@@ -74,7 +76,7 @@ class Sandbox:
 
     async def _in_thread(self, job: Job, owner: Owner) -> Ending:
         try:
-            if job.cancelled.is_set():
+            if self._closing or job.cancelled.is_set():
                 return Ending("", Stop.CANCELLED)
             with self._folders.lease(owner) as folder:
                 loop = asyncio.get_running_loop()

@@ -1,0 +1,321 @@
+"""Server-run tools through the real proxy, with real bubblewrap and a real MCP server."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import anthropic
+import openai
+import pytest
+
+from tests.support import data
+from tests.support.asking import BODIES, CHAT, MESSAGES, RESPONSES, chat_body
+from tests.support.proxy import StartFailed
+from tests.support.turns import Call, Turn
+from tests.support.waiting import eventually, free_port
+from tests.tools import mcp_server
+from tests.tools.sandboxing import Sleeper, require_bubblewrap
+
+POLICY = """
+version: 1
+server_tools:
+  builtin: [python, terminal]
+  sandbox: {memory: 128MiB, output: 1MiB, processes: 24}
+tools:
+  default: allow
+  code_default: allow
+  rules:
+    - {name: banned, decision: deny, tool: [python], args: {code: {glob: "*forbidden*"}}, reason: Never.}
+    - {name: careful, decision: ask, tool: [python], args: {code: {glob: "*careful*"}}}
+"""
+MCP_POLICY = """
+version: 1
+server_tools:
+  builtin: [python]
+  mcp: {local: {command: %s}, remote: {url: "http://127.0.0.1:%d/mcp"}}
+tools:
+  default: allow
+  rules:
+    - {name: no-dying, decision: deny, tool: ["mcp__*__die"]}
+    - {name: echoes, decision: ask, tool: ["mcp__*__echo"]}
+"""
+ANSWER = "It is done."
+
+every_api = pytest.mark.parametrize("path", [CHAT, RESPONSES, MESSAGES])
+both_manners = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+
+
+@pytest.fixture
+def callgate(serve):
+    require_bubblewrap()
+    return serve(policy=POLICY)
+
+
+@pytest.fixture(scope="module")
+def mcp_policy(tmp_path_factory):
+    notes, port = tmp_path_factory.mktemp("mcp") / "notes", free_port()
+    with mcp_server.over_http(notes, port):
+        eventually(lambda: mcp_server.listens(port), timeout=60)
+        yield MCP_POLICY % (json.dumps(mcp_server.command(notes)), port), notes
+
+
+def body(path=CHAT, **fields):
+    return BODIES[path]({}, **{"enable_tools": True, **fields})
+
+
+def python(code):
+    return Turn(calls=[Call("python", {"code": code})])
+
+
+def terminal(command):
+    return Turn(calls=[Call("terminal", {"command": command})])
+
+
+def history(request):
+    sent = request.json.get("messages") or request.json["input"]
+    return [{"role": "user", "content": sent}] if isinstance(sent, str) else sent
+
+
+def last_result(request):
+    """What the model was told of its last call, on any API."""
+    last = history(request)[-1]
+    result = last.get("output") or last["content"]
+    return result if isinstance(result, str) else result[-1]["content"]
+
+
+def run(callgate, backend, turn, *, headers=None, **fields):
+    backend.script(turn, Turn(ANSWER))
+    assert callgate.ask(body(**fields), headers=headers).text.endswith(ANSWER)
+    return last_result(backend.requests[-1])
+
+
+def read_with_sdk(callgate, path, stream):
+    """The reply's text, and whether it leaves a call to the client, as the official SDK reads it."""
+    asked = {"model": "m", "extra_body": {"enable_tools": True}}
+    messages = [{"role": "user", "content": "Go on."}]
+    if path == MESSAGES:
+        with anthropic.Anthropic(base_url=callgate.url, api_key="none") as client:
+            reply = _final(client.messages, "message", stream, **asked, messages=messages, max_tokens=99)
+        return "".join(block.text for block in reply.content), reply.stop_reason != "end_turn"
+    with openai.OpenAI(base_url=f"{callgate.url}/v1", api_key="none") as client:
+        if path == RESPONSES:
+            reply = _final(client.responses, "response", stream, **asked, input="Go on.")
+            return reply.output_text, any(item.type != "message" for item in reply.output)
+        [choice] = _final(client.chat.completions, "completion", stream, **asked, messages=messages).choices
+    return choice.message.content, bool(choice.message.tool_calls) or choice.finish_reason != "stop"
+
+
+def _final(resource, noun, stream, **request):
+    if not stream:
+        return resource.create(**request)
+    with resource.stream(**request) as events:
+        return getattr(events, f"get_final_{noun}")()
+
+
+@every_api
+@both_manners
+def test_a_call_is_run_and_the_client_gets_one_reply_with_no_call(callgate, backend, path, stream):
+    backend.script(python("print(6 * 7)"), Turn(ANSWER))
+    text, asks_the_client_to_act = read_with_sdk(callgate, path, stream)
+    assert text.lstrip().startswith("[callgate]") and "42" in text and text.endswith(ANSWER)
+    assert not asks_the_client_to_act
+    assert last_result(backend.requests[1]) == "42\n"
+    assert [(line["tool_name"], line["outcome"]) for line in callgate.audit()] == [("python", "ran")]
+
+
+@every_api
+def test_events_tell_of_a_call_that_was_not_held(callgate, backend, path):
+    backend.script(terminal("echo hi"), Turn(ANSWER))
+    start, end = callgate.ask(body(path), path).signals()
+    assert (start["arguments"], start["awaiting_confirmation"]) == ({"command": "echo hi"}, False)
+    assert (end["tool_call_id"], end["outcome"], end["result"]) == (start["tool_call_id"], "ran", "hi\n")
+
+
+@every_api
+@pytest.mark.parametrize(
+    ("decision", "outcome", "files"), [("allow", "ran", "f\n"), ("deny", "denied", "(no output)")]
+)
+def test_a_held_call_runs_only_once_it_is_allowed(callgate, backend, path, decision, outcome, files):
+    session = f"{path} {decision}"
+    backend.script(terminal("touch f"), Turn(ANSWER))
+    reply = callgate.ask(body(path, confirm_code_execution=True, session_id=session), path, decide=decision)
+    assert [signal["awaiting_confirmation"] for signal in reply.signals("tool_start")] == [True]
+    assert reply.outcomes == [outcome]
+    assert run(callgate, backend, terminal("ls"), session_id=session) == files
+
+
+@every_api
+@both_manners
+def test_a_rule_denies_even_when_permissions_are_bypassed(callgate, backend, path, stream):
+    backend.script(python("print('forbidden')"), Turn(ANSWER))
+    callgate.ask(body(path, stream=stream, bypass_permissions=True), path)
+    assert "Never." in last_result(backend.requests[1])
+    assert [line["outcome"] for line in callgate.audit()] == ["denied"]
+
+
+@both_manners
+def test_what_runs_is_what_the_approver_edited(callgate, backend, stream):
+    with ThreadPoolExecutor() as threads:
+        result = threads.submit(run, callgate, backend, python("print('careful')"), stream=stream)
+        [held] = callgate.wait_for_pending()
+        callgate.approve(held["id"], arguments={"code": "print('edited')"}).raise_for_status()
+    assert result.result() == "edited\n"
+
+
+@every_api
+@both_manners
+def test_each_follow_up_keeps_the_last_request_as_its_prefix(callgate, backend, path, stream):
+    backend.script(terminal("echo 1 > f"), python("print(open('f').read())"), Turn(ANSWER))
+    callgate.ask(body(path, stream=stream, max_tool_calls_per_message=2), path)
+    first, second, third = backend.requests
+    for earlier, later in [(first, second), (second, third)]:
+        assert json.dumps(history(later)[: len(history(earlier))]) == json.dumps(history(earlier))
+        changed = {
+            key for key in {*earlier.json, *later.json} if earlier.json.get(key) != later.json.get(key)
+        }
+        assert changed <= {"messages", "input"}
+    assert last_result(third).startswith("1\n")
+    assert not {"enable_tools", "max_tool_calls_per_message"} & first.json.keys()
+
+
+@every_api
+@both_manners
+def test_when_the_rounds_are_spent_the_model_is_told_to_answer_and_no_more_runs(
+    callgate, backend, path, stream
+):
+    backend.always(lambda _: terminal("echo again"))
+    reply = callgate.ask(body(path, stream=stream, max_tool_calls_per_message=2), path)
+    assert (reply.status, reply.error, len(backend.requests)) == (200, None, 3)
+    assert ["Answer the user" in last_result(request) for request in backend.requests[1:]] == [False, True]
+    assert [line["outcome"] for line in callgate.audit()].count("ran") == 2
+
+
+def test_a_request_cannot_have_more_than_25_rounds(callgate, backend):
+    backend.always(lambda _: terminal("true"))
+    assert callgate.ask(body(max_tool_calls_per_message=1000)).outcomes.count("ran") == 25
+
+
+def test_the_calls_of_a_turn_run_in_order(callgate, backend):
+    calls = [
+        Call("terminal", {"command": "sleep 0.1; echo first > f"}),
+        Call("terminal", {"command": "cat f"}),
+    ]
+    assert run(callgate, backend, Turn(calls=calls)) == "first\n"
+
+
+def test_a_missing_argument_is_a_result_that_names_it(callgate, backend):
+    assert "code" in run(callgate, backend, Turn(calls=[Call("python", {})]))
+
+
+def test_a_tool_that_was_filtered_out_is_neither_offered_nor_run(callgate, backend):
+    backend.script(terminal("true"), Turn(ANSWER))
+    reply = callgate.ask(body(enabled_tools=["python", "web_search"]))
+    assert [tool["function"]["name"] for tool in backend.requests[0].json["tools"]] == ["python"]
+    assert reply.outcomes == ["invalid"] and "web_search" in reply.headers["x-callgate-ignored"]
+
+
+def test_a_clients_own_python_tool_is_released_and_not_run(callgate, backend):
+    backend.script(python("print(1)"))
+    assert callgate.ask(chat_body()).calls == [("python", {"code": "print(1)"})]
+    assert callgate.ask(chat_body(enable_tools=True)).error["code"] == "invalid_tools"
+
+
+@every_api
+@both_manners
+def test_a_client_that_leaves_kills_its_call(callgate, backend, path, stream):
+    sleeper = Sleeper()
+    backend.script(terminal(sleeper.command))
+    with socket.create_connection(("127.0.0.1", callgate.port)) as client:
+        sent = json.dumps(body(path, stream=stream))
+        head = f"Host: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: {len(sent)}"
+        client.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n\r\n{sent}".encode())
+        eventually(sleeper.pids)
+    eventually(lambda: not sleeper.pids())
+    assert len(backend.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "result"),
+    [
+        ("while True: pass", "timed out after 1 s"),
+        ("while True: print('x' * 999)", "output passed"),
+        ("b'x' * 2**28", "MemoryError"),
+    ],
+)
+def test_a_hog_ends_in_a_result(callgate, backend, code, result):
+    assert result in run(callgate, backend, python(code), tool_call_timeout=1 if "pass" in code else 60)
+
+
+def test_other_streams_and_calls_go_on_beside_an_endless_loop(callgate, backend):
+    sleeper = Sleeper()
+    backend.script(terminal(f"{sleeper.command} & while :; do :; done"))
+    with callgate.stream(body()):
+        eventually(sleeper.pids)
+        assert run(callgate, backend, terminal("echo mine")) == "mine\n"
+        assert sleeper.pids()
+
+
+def test_code_cannot_reach_callgates_ports_files_or_token(callgate, backend):
+    ports = (callgate.port, callgate.admin_port, backend.port)
+    code = f"""
+import os, socket
+print([socket.socket().connect_ex(("127.0.0.1", port)) != 0 for port in {ports}])
+print([os.path.exists(path) for path in {[str(callgate.policy_file), f"/proc/{callgate.process.pid}/fd/3"]}])
+print([name for name in os.environ if "CALLGATE" in name])
+"""
+    assert run(callgate, backend, python(code)) == "[True, True, True]\n[False, False]\n[]\n"
+
+
+def test_a_session_id_names_another_folder_for_each_caller(serve, backend):
+    require_bubblewrap()
+    callers = "callers: [{name: one, key_env: KEY_1}, {name: two, key_env: KEY_2}]"
+    callgate = serve(policy=POLICY + callers, env={"KEY_1": "key-1", "KEY_2": "key-2"})
+    seen = [
+        run(
+            callgate,
+            backend,
+            terminal("ls; touch f"),
+            session_id="s",
+            headers={"Authorization": f"Bearer {key}"},
+        )
+        for key in ("key-1", "key-2", "key-1")
+    ]
+    assert seen == ["(no output)", "(no output)", "f\n"]
+
+
+def test_without_bubblewrap_callgate_does_not_start(serve_alone):
+    with pytest.raises(StartFailed, match="apt install bubblewrap"):
+        serve_alone(policy=POLICY, env={"PATH": "/nowhere"})
+
+
+@pytest.mark.parametrize("profile", ["standard", "strict"])
+def test_the_request_cases_that_need_server_tools_pass(serve, backend, profile):
+    require_bubblewrap()
+    callgate = serve(policy=f"{POLICY}requests: {{profile: {profile}}}")
+    backend.always(Turn(ANSWER))
+    cases = [case for case in data.cases("requests") if case.get("needs") == "server_tools"]
+    assert cases
+    for case in cases:
+        error = callgate.ask(case["body"], case["path"]).error
+        assert (error["code"] if error else "ok") == case[profile], case["id"]
+
+
+@every_api
+@pytest.mark.parametrize("server", ["local", "remote"])
+def test_mcp_tools_run_under_policy_and_only_code_is_confirmed(serve, backend, mcp_policy, path, server):
+    require_bubblewrap()
+    policy, notes = mcp_policy
+    callgate = serve(policy=policy)
+    notes.write_text("")
+    calls = [("add", {"a": "40", "b": 2}), ("echo", {}), ("die", {})]
+    turns = [Turn(calls=[Call(f"mcp__{server}__{name}", arguments)]) for name, arguments in calls]
+    backend.script(*turns, python("print(1)"), Turn(ANSWER))
+    reply = callgate.ask(body(path, mcp_enabled=True, confirm_code_execution=True), path, decide="allow")
+    holds = [signal for signal in reply.signals("tool_start") if signal["awaiting_confirmation"]]
+    assert [(hold["tool_name"], hold["approver"]) for hold in holds] == [
+        (f"mcp__{server}__echo", "operator"),
+        ("python", "caller"),
+    ]
+    assert reply.outcomes == ["ran", "ran", "denied", "ran"]
+    assert last_result(backend.requests[1]) == "42"
+    assert notes.read_text().split() == ["add", "echo"]

@@ -14,6 +14,7 @@ _INT64 = 2**63
 
 MODEL = Field(text(256))
 TEMPERATURE = Field(number(0), strict=number(0, 2))
+SETTINGS = Field(OBJECT, absent=(BLANK, {}))
 TOP_P = Field(number(0, 1))
 TOKEN_LIMIT = Field(
     described(either(integer(1, _MOST_TOKENS), integer(-1, -1)), f"1 to {_MOST_TOKENS}, or -1 for no limit"),
@@ -38,7 +39,6 @@ _FLAG = Field(bool)
 _COUNT = Field(integer(-1, 2**31 - 1))
 _REAL = Field(number())
 _SHARE = Field(number(0, 1))
-_SETTINGS = Field(OBJECT, absent=(BLANK, {}))
 _STRINGS = Field(many(str), absent=())
 _ANY = Field(Any, absent=())
 
@@ -71,7 +71,7 @@ LLAMA_CPP_FIELDS = {
     "samplers": Field(either(str, many(str))),
     "dry_sequence_breakers": _STRINGS,
     "reasoning_format": Field(Literal["none", "auto", "deepseek", "deepseek-legacy"]),
-    "chat_template_kwargs": _SETTINGS,
+    "chat_template_kwargs": SETTINGS,
     "grammar": Field(str),
     "json_schema": Field(OBJECT),
     "lora": Field(many(OBJECT)),
@@ -102,7 +102,7 @@ def _check_generation_config(config: str) -> str:
 
 TRANSFORMERS_FIELDS = {
     "generation_config": Field(Annotated[str, AfterValidator(_check_generation_config)]),
-    "chat_template_kwargs": _SETTINGS,
+    "chat_template_kwargs": SETTINGS,
     # It adds 1 and uses the sum as a repetition penalty, which has to be positive.
     "frequency_penalty": Field(Annotated[float, Limits(gt=-1, le=2)]),
 }

@@ -131,6 +131,9 @@ class Shape:
         try:
             self._validator.validate_python(value, strict=True)
         except ValidationError as error:
+            if error.error_count() > _MOST_LISTED:
+                message = f"{quoted(param)} has {error.error_count()} faulty or unknown keys. Leave them out."
+                raise Refusal(self._codes[""], message, param=param) from None
             raise self._refusal(value, param, error.errors(include_url=False)) from None
 
     def _refusal(self, value: object, param: str, errors: list[ErrorDetails]) -> Refusal:
@@ -164,6 +167,7 @@ def quoted(*names: str) -> str:
     return ", ".join(f"`{visible(shortened(name, 100))}`" for name in names)
 
 
+_MOST_LISTED = 10_000  # Listing a million faults would stall every other request for seconds.
 _MOST_FAULTS = 32  # Enough for every branch of a union.
 _TYPE_WISHES = {
     "dict_type": "be an object",

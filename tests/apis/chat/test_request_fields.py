@@ -207,3 +207,9 @@ def test_a_user_given_as_an_object_is_known_by_its_id():
 def test_a_clients_key_stays_text_in_a_message():
     message = refusal(chat(**{"\x1b[2J" + "k" * 5000: 1}), strict=True).message
     assert message.isprintable() and len(message) < 300
+
+
+def test_a_flood_of_faults_is_counted_rather_than_listed():
+    refused = refusal(chat(stream_options={f"k{number}": 1 for number in range(20_000)}))
+    assert (refused.code, refused.fields) == ("invalid_stream_options", [])
+    assert "20000" in refused.message

@@ -55,8 +55,6 @@ def _response_format(*, strict: bool) -> Any:
     return tagged("type", formats)
 
 
-_SETTINGS = Field(OBJECT, absent=(BLANK, {}))
-
 _FIELDS = {
     **knobs.SAMPLING_FIELDS,
     "model": knobs.MODEL,
@@ -84,7 +82,9 @@ _FIELDS = {
     "include": Field(many(str), absent=(BLANK, [])),
     # At OpenAI, an empty one turns the search on.
     "web_search_options": Field(OBJECT, neutral=({},)),
-    **dict.fromkeys(("audio", "prediction", "reasoning", "moderation", "prompt_cache_options"), _SETTINGS),
+    **dict.fromkeys(
+        ("audio", "prediction", "reasoning", "moderation", "prompt_cache_options"), knobs.SETTINGS
+    ),
     **dict.fromkeys(
         ("verbosity", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"), Field(str)
     ),

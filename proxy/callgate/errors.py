@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from http import HTTPStatus
+from typing import Any
 
 from callgate.jsontext import JsonObject
 
@@ -35,6 +36,11 @@ class Failure(Exception):
         self.fields = sorted(fields)
         self.headers = list(headers)
         self.reported = reported or {}  # A backend's own `type`, `code` and further fields, which win.
+
+    def hide(self, secret: str) -> None:
+        """Some backends repeat the key that they turned down."""
+        self.message = _without(secret, self.message)
+        self.reported = {name: _without(secret, value) for name, value in self.reported.items()}
 
     def describe(self, request_id: str) -> JsonObject:
         """The object under an envelope's `error` key."""
@@ -77,6 +83,14 @@ class BackendFault(Failure):
 
 class SetupError(Exception):
     """The operator's mistake. It stops the start, or a reload, and is printed as it is."""
+
+
+def _without(secret: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without(secret, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_without(secret, item) for item in value]
+    return value.replace(secret, "[key]") if isinstance(value, str) else value
 
 
 def stream_cut() -> BackendFault:

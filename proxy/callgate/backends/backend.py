@@ -13,6 +13,7 @@ import httpx
 from callgate import jsontext
 from callgate.backends.headers import Headers, for_client
 from callgate.backends.recognise import Probe, recognise
+from callgate.backends.transports import Transports
 from callgate.errors import BackendFault, Failure, reported_failure
 from callgate.kinds import Kind
 from callgate.visible import shortened
@@ -25,7 +26,6 @@ _ERROR_CHARACTERS = 2000
 
 IDENTITY = (b"accept-encoding", b"identity")
 JSON = (b"content-type", b"application/json")
-_CLOSE = (b"connection", b"close")
 _ABOUT_THE_BODY = frozenset((b"content-type", b"content-encoding", b"etag"))
 
 
@@ -41,11 +41,12 @@ class BackendSettings:
 
 
 class Backend:
-    def __init__(self, settings: BackendSettings, transport: httpx.AsyncBaseTransport) -> None:
+    def __init__(self, settings: BackendSettings, transports: Transports) -> None:
         self.settings = settings
         self.name = settings.name
-        self._transport = transport
         self._tls = settings.url.startswith("https:")
+        self._pooled = transports.get(tls=self._tls, ca_file=settings.ca_file)
+        self._unpooled = transports.get(tls=self._tls, ca_file=settings.ca_file, reuse=False)
         self._extensions = {"timeout": {"connect": settings.connect_seconds}}
         self._url = lru_cache(maxsize=64)(lambda path: httpx.URL(settings.url + path))
         self._recognising: asyncio.Task[None] | None = None
@@ -95,12 +96,11 @@ class Backend:
     ) -> httpx.Response:
         """Whoever gets the response closes it. Nothing is sent twice: a failure doesn't prove it unsent."""
         headers = [*headers, *self._credentials(path)]
-        if stream and not self.reuses_after_stream:
-            headers.append(_CLOSE)
+        transport = self._unpooled if stream and not self.reuses_after_stream else self._pooled
         url = self._url(path)
         request = httpx.Request(method, url, headers=headers, content=body, extensions=self._extensions)
         try:
-            return await self._transport.handle_async_request(request)
+            return await transport.handle_async_request(request)
         except Exception as error:  # The transport lets some of aiohttp's own through.
             raise self._unavailable(error) from error
 
@@ -138,8 +138,6 @@ class Backend:
         if not HTTPStatus.BAD_REQUEST <= status < 600:
             message = f"The backend {self.name} answered with status {status}; redirects aren't followed."
             return BackendFault("backend_invalid_response", message)
-        if self.settings.key:  # Some repeat the key that they turned down.
-            body = body.replace(self.settings.key.encode(), b"[key]")
         try:
             report = jsontext.loads(body)
         except ValueError:

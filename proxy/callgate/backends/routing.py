@@ -43,8 +43,8 @@ class Router:
     def __init__(self, served: Sequence[Served], *, has_callers: bool) -> None:
         self.served = served
         self.backends = [entry.backend for entry in served]
-        self.has_keys = any(backend.settings.key for backend in self.backends)
-        self._forwards_key = len(served) == 1 and not self.has_keys and not has_callers
+        self.keys = [backend.settings.key for backend in self.backends if backend.settings.key]
+        self._forwards_key = len(served) == 1 and not self.keys and not has_callers
 
     def find(self, model: str) -> Backend | None:
         for entry in self.served:
@@ -92,8 +92,7 @@ def make_router(
         settings = BackendSettings(
             entry.name, url, entry.kind, entry.external, key, entry.ca_file, file.limits.backend_connect
         )
-        transport = transports.get(tls=url.startswith("https:"), ca_file=entry.ca_file)
-        served.append(Served(known.get(settings) or Backend(settings, transport), entry.models))
+        served.append(Served(known.get(settings) or Backend(settings, transports), entry.models))
     reader.raise_problems()
     return Router(served, has_callers=bool(file.callers))
 

@@ -17,7 +17,7 @@ from callgate.errors import BackendFault, Failure
 from callgate.gate.context import Sender, Services
 from callgate.gate.link import ClientLeft, Link
 from callgate.server import door
-from callgate.server.routes import find_route
+from callgate.server.routes import Route, find_route
 from callgate.server.visit import Visit
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class ProxyApp:
                         return await link.respond(HTTPStatus.OK, door.preflight_headers(sent), b"")
                 route = find_route(scope["method"], path, services.live.policy.file.requests.allow_routes)
                 label = route.label
-                sender = Sender(request_id, self._let_in(sent, needs_key=route.needs_key), scope["headers"])
+                sender = Sender(request_id, self._let_in(sent, route), scope["headers"])
                 size = int(sent.get(b"content-length", 0))
                 query = scope["query_string"]
                 await route.handle(
@@ -70,10 +70,12 @@ class ProxyApp:
             self._links.discard(link)
             services.metrics.requests(label, int(link.status or _CLIENT_LEFT)).inc()
 
-    def _let_in(self, sent: door.Sent, *, needs_key: bool) -> str | None:
+    def _let_in(self, sent: door.Sent, route: Route) -> str | None:
         live = self._services.live
-        caller = door.identify(sent, live.secrets.callers) if needs_key and live.secrets.callers else None
-        if len(self._links) > live.policy.file.limits.requests:
+        caller = (
+            door.identify(sent, live.secrets.callers) if route.needs_key and live.secrets.callers else None
+        )
+        if route.needs_room and len(self._links) > live.policy.file.limits.requests:
             raise _unavailable("too_many_requests", "callgate is serving all the requests that it may.")
         door.check_encoding(sent)
         return caller
@@ -88,6 +90,8 @@ class ProxyApp:
             else:  # Its message may quote the prompt.
                 log.info("Answered %d %s.", error.status, error.code, extra=context)
             failure = error
+            for key in self._services.router.keys if failure.code == "backend_error" else ():
+                failure.hide(key)
         else:
             log.error("A request failed on a fault in callgate.", exc_info=error, extra=context)
             message = "callgate failed, and released nothing. Its log has the cause, under this request's id."

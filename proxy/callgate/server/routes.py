@@ -21,8 +21,10 @@ class Route:
     label: str  # For metrics.
     handle: Handler
     needs_key: bool = True
+    needs_room: bool = True  # It counts against `limits.requests`.
 
 
+_CONFIRM = "/api/inference/tool-confirm"
 _GATED: dict[str, Handler] = {
     **dict.fromkeys(("/v1/chat/completions", "/chat/completions"), handlers.gated(ChatRequest)),
     **dict.fromkeys(("/v1/responses", "/responses"), handlers.gated(ResponsesRequest)),
@@ -35,7 +37,6 @@ _PASSED_POSTS = (
 )
 _POSTS: dict[str, Handler] = {
     **_GATED,
-    "/api/inference/tool-confirm": handlers.confirm,
     "/v1/completions": handlers.completions,
     "/v1/messages/count_tokens": handlers.count_tokens,
     **dict.fromkeys(_PASSED_POSTS.split(), passthrough.json_post),
@@ -49,6 +50,8 @@ _EXACT = {
     for method, table in (("POST", _POSTS), ("GET", _GETS), ("HEAD", _GETS))
     for path, handle in table.items()
 }
+# Holds that take all the room could otherwise never be answered.
+_EXACT["POST", _CONFIRM] = Route(_CONFIRM, handlers.confirm, needs_room=False)
 
 _ONE_MODEL = Route("/v1/models/{id}", handlers.one_model)
 _WEB_UI = Route("web_ui", passthrough.web_ui, needs_key=False)  # A browser can't send a key for a page.

@@ -46,8 +46,8 @@ class Setup:
                 "--kind, --external and --upstream-key-env describe --upstream, which the policy's "
                 "`backends` replace. Set kind, external and api_key_env there."
             )
-        if not is_loopback(options.host) and not file.callers and (router.has_keys or file.server_tools):
-            at_stake = "use a backend's key" if router.has_keys else "run tools on this machine"
+        if not is_loopback(options.host) and not file.callers and (router.keys or file.server_tools):
+            at_stake = "use a backend's key" if router.keys else "run tools on this machine"
             problems.append(
                 f"On {options.host}, anyone who reaches the port could {at_stake}. "
                 "Set `callers` in the policy, or listen on 127.0.0.1."

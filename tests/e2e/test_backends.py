@@ -92,7 +92,7 @@ def test_with_several_backends_the_model_is_required(gateway, fleet, model):
 
 
 def test_a_repeated_model_key_is_read_as_the_backend_reads_it(gateway, fleet):
-    body = b'{"model": "org/small", "messages": [{"role": "user", "content": "Hi"}], "mod\\u0065l": "/srv/model"}'
+    body = json.dumps(chat_body(model="org/small")).encode()[:-1] + rb', "mod\u0065l": "/srv/model"}'
     assert (gateway.ask(body).error["code"], used(fleet)) == ("invalid_model", [])
 
 

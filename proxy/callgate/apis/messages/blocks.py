@@ -59,8 +59,3 @@ def words_of(block: JsonObject) -> str:
     if words is not None and not isinstance(words, str):
         raise unreadable_answer("a block's text is not a string")
     return words or ""
-
-
-def set_apart(line: str, text_before: str) -> str:
-    """Clients join text blocks with nothing between them, so a line brings its own breaks."""
-    return f"\n\n{line}\n\n" if text_before and not text_before.endswith("\n") else f"{line}\n\n"

@@ -1,9 +1,7 @@
 """A request's `messages`: their checks, what callgate reads in them, and what a follow-up adds."""
 
 from collections.abc import Collection, Sequence
-from typing import Annotated, Any, Literal
-
-from pydantic import AfterValidator
+from typing import Any, Literal
 
 from callgate.apis.messages.tool_use import write_call
 from callgate.apis.shapes import OBJECT, TEXT, Shape, either, many, never, record, tagged
@@ -35,16 +33,11 @@ def _shape(*, strict: bool) -> Shape:
         "tool_addition": record({"tool": OBJECT}),
         "compaction": record({}, {"tool_changes": many(record({"tool": OBJECT})) | None}),
     }
-
-    def other_block(block: object) -> None:
-        """The API gains block types often, so the rest are the backend's to judge."""
-        if not isinstance(block, dict) or not isinstance(block.get("type"), str) or block["type"] in checked:
-            raise ValueError("a content block is an object with a `type`")
-
-    content = either(str, many(either(tagged("type", checked), Annotated[Any, AfterValidator(other_block)])))
+    # The API gains block types often, so the rest are the backend's to judge.
+    content = either(str, many(tagged("type", checked, others=True)))
     further = {"tool_calls": never("a call is a `tool_use` block here")}
     if strict:
-        further = dict.fromkeys(("clear_at", "output_config"), Any)
+        further |= dict.fromkeys(("clear_at", "output_config"), Any)
     # A system message in mid-conversation may do no more than change `output_config`.
     roles = {
         role: record({"role": Literal[role], "content": content}, further, closed=strict)

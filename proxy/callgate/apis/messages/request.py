@@ -8,7 +8,7 @@ from callgate.apis.flags import check_choice
 from callgate.apis.messages import history
 from callgate.apis.messages.fields import FIELDS, check_output_config
 from callgate.apis.messages.stream import MessagesStream
-from callgate.apis.messages.tools import Declared, mcp_server_name, provider_name, spelled_out
+from callgate.apis.messages.tools import ClientTools, mcp_names, provider_names, spelled_out
 from callgate.apis.messages.whole import MessagesWhole
 from callgate.calls import Tool, ToolChoice, Turn
 from callgate.errors import Failure
@@ -77,13 +77,13 @@ class MessagesRequest(ApiRequest):
         self._send_tools()
 
     def withhold(self, names: Collection[str]) -> None:
-        names = set(names)
-        left_out = {entry.get("name") for entry in self._entries if provider_name(entry) in names}
-        self._entries = [entry for entry in self._entries if provider_name(entry) not in names]
+        withheld = set(names)
+        is_kept = withheld.isdisjoint
+        left_out = {entry.get("name") for entry in self._entries if not is_kept(provider_names(entry))}
+        self._entries = [entry for entry in self._entries if is_kept(provider_names(entry))]
         self.tools = {name: tool for name, tool in self.tools.items() if name not in left_out}
-        self.provider_tools = [name for name in self.provider_tools if name not in names]
-        servers = self.body.get("mcp_servers", ())
-        self._send("mcp_servers", [s for s in servers if mcp_server_name(s["name"]) not in names])
+        self._send("mcp_servers", [server for server in self._servers if is_kept(mcp_names(server["name"]))])
+        self.provider_tools = self._provider_tools()
         forces_one_left_out = self._wire_choice.get("name", "") in left_out
         if forces_one_left_out or not (self._entries or self.provider_tools):
             self.relax_choice()
@@ -105,12 +105,20 @@ class MessagesRequest(ApiRequest):
         self._model: str = self.body.get("model", "")
         self._entries = self.body.get("tools", [])
         self._inline = history.inline_tools(self.body["messages"])
-        declared = Declared(self._entries, self._inline)
-        servers = [mcp_server_name(server["name"]) for server in self.body.get("mcp_servers", ())]
-        self.tools = declared.client_tools
+        declared = ClientTools(self._entries, self._inline)
+        self.tools = declared.by_name
         self._members: Collection[str] = declared.toolset_members
-        self.provider_tools = list(dict.fromkeys(declared.provider_tools + servers))
+        self.provider_tools = self._provider_tools()
         self.provider_runs_code = bool(self.provider_tools)
+
+    @property
+    def _servers(self) -> Sequence[JsonObject]:
+        return self.body.get("mcp_servers") or ()
+
+    def _provider_tools(self) -> list[str]:
+        names = [name for entry in self._entries if "type" in entry for name in provider_names(entry)]
+        names += [name for server in self._servers for name in mcp_names(server["name"])]
+        return list(dict.fromkeys(names))
 
     def _read_choice(self) -> None:
         self._wire_choice = self.body.get("tool_choice", {})

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from callgate.apis.base import StreamReply
-from callgate.apis.messages.blocks import refuse_possible_call, set_apart, text_block
+from callgate.apis.base import StreamReply, set_apart
+from callgate.apis.messages.blocks import refuse_possible_call, text_block
 from callgate.apis.messages.relay import BlockRelay
 from callgate.apis.messages.tally import Tally, further_fields, message_head
 from callgate.apis.messages.tool_use import read_exactly, write_call

@@ -40,16 +40,17 @@ def family_of(entry: JsonObject) -> str:
     return family if known or entry.get("input_schema") is None else "custom"
 
 
-def provider_name(entry: JsonObject) -> str | None:
-    """The name that rules know a tool by, if the provider may run it. It may run any of an unknown type."""
+def provider_names(entry: JsonObject) -> tuple[str, ...]:
+    """What rules call a tool, if the provider may run it. It may run any of an unknown type."""
     family = family_of(entry)
     if family == "mcp_toolset":
-        return mcp_server_name(entry.get("mcp_server_name", ""))
-    return None if family == "custom" or family in TYPED_TOOLS or family in TOOLSETS else family
+        return mcp_names(entry.get("mcp_server_name", ""))
+    return () if family == "custom" or family in TYPED_TOOLS or family in TOOLSETS else (family,)
 
 
-def mcp_server_name(server: str) -> str:
-    return f"mcp__{server}"
+def mcp_names(server: str) -> tuple[str, ...]:
+    """A rule may be about every MCP server, or about one."""
+    return "mcp", f"mcp__{server}"
 
 
 def spelled_out(entry: JsonObject) -> JsonObject:
@@ -59,17 +60,16 @@ def spelled_out(entry: JsonObject) -> JsonObject:
     return entry
 
 
-class Declared:
-    """Raises a `Refusal` for tools that aren't well formed."""
+class ClientTools:
+    """The tools that the client runs. Raises a `Refusal` for any entry that isn't well formed."""
 
     def __init__(self, entries: Sequence[JsonObject], inline: Sequence[object]) -> None:
-        self.client_tools: dict[str, Tool] = {}
+        self.by_name: dict[str, Tool] = {}
         self.toolset_members: set[str] = set()
-        self.provider_tools: list[str] = []
         _ENTRIES.check(entries, "tools")
         for position, entry in enumerate(entries):
-            count = len(self.client_tools)
-            if self._add(entry, f"tools[{position}]") + count != len(self.client_tools):
+            count = len(self.by_name)
+            if self._add(entry, f"tools[{position}]") + count != len(self.by_name):
                 raise _invalid(f"tools[{position}].name", "is the name of an earlier tool. Declare each once")
         for definition in inline:
             self._add_inline(definition)
@@ -80,21 +80,15 @@ class Declared:
         if family in TOOLSETS:
             return self._add_toolset(family, entry.get("configs") or {})
         name, schema = entry.get("name"), entry.get("input_schema")
-        if family != "custom" and (run_elsewhere := provider_name(entry)):
-            self.provider_tools.append(run_elsewhere)
-            if family in _PROVIDER_FAMILIES or name is None:
-                if family == "function":
-                    raise _invalid(
-                        param, "is in the form of Chat Completions. Send `name` and `input_schema`"
-                    )
-                return 0
+        if family == "function" and name is None:
+            raise _invalid(param, "is in the form of Chat Completions. Send `name` and `input_schema`")
+        if family in _PROVIDER_FAMILIES or (name is None and provider_names(entry)):
+            return 0
         if name is None:
             raise _invalid(f"{param}.name", "is required")
         if schema is None:
             schema = TYPED_TOOLS[family][1] if family in TYPED_TOOLS else {}
-        self.client_tools[name] = Tool(
-            name, schema, bool(entry.get("strict")), entry.get("description") or ""
-        )
+        self.by_name[name] = Tool(name, schema, bool(entry.get("strict")), entry.get("description") or "")
         return 1
 
     def _add_toolset(self, family: str, configs: JsonObject) -> int:
@@ -104,12 +98,12 @@ class Declared:
         ]
         for member in members:
             name = f"{toolset}.{member}"
-            self.client_tools[name] = Tool(name, schemas.get(member, {}))
+            self.by_name[name] = Tool(name, schemas.get(member, {}))
             self.toolset_members.add(name)
         return len(members)
 
     def _add_inline(self, definition: object) -> None:
-        if not (isinstance(definition, dict) and _ENTRIES.fits([definition])) or provider_name(definition):
+        if not (isinstance(definition, dict) and _ENTRIES.fits([definition])) or provider_names(definition):
             advice = "may define only tools that the client runs, each as in `tools`. Put others in `tools`"
             raise _invalid("messages", advice)
         self._add(definition, "messages")

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from callgate import jsontext
-from callgate.apis.base import WholeReply
+from callgate.apis.base import WholeReply, set_apart
 from callgate.apis.budget import CallBudget
-from callgate.apis.messages.blocks import is_call, set_apart, text_block, words_of
+from callgate.apis.messages.blocks import is_call, text_block, words_of
 from callgate.apis.messages.tally import Tally, further_fields, message_head
 from callgate.apis.messages.tool_use import read_call, read_exactly, write_call
 from callgate.calls import Call, Draft, Turn

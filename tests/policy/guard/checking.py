@@ -1,9 +1,8 @@
 """Short ways to put one call to the guard."""
 
-from types import SimpleNamespace
-
 from callgate.calls import Tool
 from callgate.policy.guard import SchemaGuard
+from callgate.policy.rule import Requirement
 
 INTEGER, NUMBER, STRING = {"type": "integer"}, {"type": "number"}, {"type": "string"}
 BOOLEAN, NULL = {"type": "boolean"}, {"type": "null"}
@@ -14,7 +13,7 @@ def record(required=(), **properties):
 
 
 def requirement(tool, fields, **when):
-    return SimpleNamespace(tool=[tool], when=when, fields=fields)
+    return Requirement(tool=[tool], when=when, fields=fields)
 
 
 def check(schema, arguments, *, name="tool", require=(), repair=True):

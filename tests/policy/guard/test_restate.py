@@ -11,6 +11,10 @@ from tests.policy.guard.checking import BOOLEAN, NULL, STRING, record, requireme
 
 LLAMA = "llama.cpp"
 ABSENT = object()
+WITH_TYPE = {
+    **NEEDS_CODE,
+    "if": {"properties": {"runtime": {**STRING, "enum": ["terminal", "python", "nodejs"]}}},
+}
 
 
 def restate(schema, kind=LLAMA, *, name=NAME, require=(), repair=True, strict=False):
@@ -34,7 +38,7 @@ def test_llama_gets_the_flat_schema_and_complete_branches():
     assert restate(SCHEMA) == {**SCHEMA, "anyOf": [with_code, branch(["output", "reset"], ["runtime"])]}
 
 
-@pytest.mark.parametrize("own", [NEEDS_CODE, {"allOf": [NEEDS_CODE]}])
+@pytest.mark.parametrize("own", [NEEDS_CODE, {"allOf": [NEEDS_CODE]}, WITH_TYPE])
 @pytest.mark.parametrize("name", [NAME, "other"])
 def test_a_clients_own_condition_gets_the_same_form(own, name):
     assert restate({**SCHEMA, **own}, name=name) == restate(SCHEMA)

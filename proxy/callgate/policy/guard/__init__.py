@@ -16,12 +16,13 @@ from callgate.calls import MAX_ARGUMENT_DEPTH, Tool, Tools
 from callgate.jsontext import JsonObject
 from callgate.kinds import Kind
 from callgate.policy.guard.compiled import Compiled, CompiledCache
-from callgate.policy.guard.conditions import Conditions, Requirement
+from callgate.policy.guard.conditions import Conditions
 from callgate.policy.guard.effort import TooCostly, steps_to_repair
 from callgate.policy.guard.explain import explain
 from callgate.policy.guard.mend import Mend, mend
 from callgate.policy.guard.restate import restated
 from callgate.policy.guard.wording import named, paragraph
+from callgate.policy.rule import Requirement
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,9 @@ class SchemaGuard:
 
     def _check(self, tool: Tool, arguments: JsonObject) -> Checked:
         schema = self._cache.get(tool.name, tool.schema) if self._repair and tool.schema else None
-        mended, mends, faults = arguments, list[Mend](), list[str]()
+        mended = arguments
+        mends: list[Mend] = []
+        faults: list[str] = []
         if schema:
             schema.meter.refill()
             if not schema.fits(schema.root, arguments):

@@ -2,43 +2,43 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Any
 
 from callgate import jsontext
 from callgate.calls import Tool
 from callgate.jsontext import JsonObject
 from callgate.policy.guard.wording import missing, when
+from callgate.policy.rule import Requirement
 
 
-class Requirement(Protocol):
-    """An entry of `tools.require`."""
+def folded(value: Any) -> str:
+    """A value as a lenient tool reads it. Agent Zero, for one, takes "Terminal " for "terminal"."""
+    if isinstance(value, str):
+        return value.strip().lower()
+    if isinstance(value, (dict, list)):
+        return jsontext.dumps(value, sort_keys=True).decode().lower()
+    text = "null" if value is None else str(value).lower()
+    return text.removesuffix(".0") if isinstance(value, (float, Decimal)) else text
 
-    @property
-    def tool(self) -> Sequence[str]: ...
-    @property
-    def when(self) -> Mapping[str, Sequence[Any]]: ...
-    @property
-    def fields(self) -> Sequence[str]: ...
 
-
-@dataclass(frozen=True, slots=True)
 class Condition:
-    when: Mapping[str, Sequence[Any]]
-    fields: Sequence[str]
+    def __init__(self, when: Mapping[str, Sequence[Any]], fields: Sequence[str]) -> None:
+        self.when = when
+        self.fields = fields
+        self._folded = {name: frozenset(map(folded, values)) for name, values in when.items()}
 
-    def faults(self, arguments: JsonObject) -> Iterator[str]:
-        absent = [name for name in self.fields if arguments.get(name) is None]
-        if absent and self._holds(arguments):
-            clause = when(((name,), arguments[name]) for name in self.when)
-            yield from (missing((name,), clause) for name in absent)
+    def faults(self, arguments: JsonObject) -> list[str]:
+        """A field that is null is missing."""
+        if None not in map(arguments.get, self.fields) or not self._holds(arguments):
+            return []
+        clause = when(((name,), arguments[name]) for name in self.when)
+        return [missing((name,), clause) for name in self.fields if arguments.get(name) is None]
 
     def _holds(self, arguments: JsonObject) -> bool:
         return all(
-            name in arguments and folded(arguments[name]) in map(folded, values)
-            for name, values in self.when.items()
+            name in arguments and folded(arguments[name]) in values for name, values in self._folded.items()
         )
 
 
@@ -62,16 +62,6 @@ class Conditions:
         if self._built_in and _is_agent_zero(name, tool.schema):
             found.append(_NEEDS_CODE)
         return found
-
-
-def folded(value: Any) -> str:
-    """A value as a lenient tool reads it. Agent Zero, for one, takes "Terminal " for "terminal"."""
-    if isinstance(value, str):
-        return value.strip().lower()
-    if isinstance(value, (dict, list)):
-        return jsontext.dumps(value, sort_keys=True).decode().lower()
-    text = "null" if value is None else str(value).lower()
-    return text.removesuffix(".0") if isinstance(value, (float, Decimal)) else text
 
 
 def _matcher(globs: Sequence[str]) -> re.Pattern[str]:

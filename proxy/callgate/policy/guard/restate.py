@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from callgate import jsontext
 from callgate.jsontext import JsonObject
 from callgate.kinds import Kind
+from callgate.policy.guard.branches import type_of
 from callgate.policy.guard.conditions import Condition, folded
 from callgate.policy.guard.subschemas import follow_pointer
 
@@ -103,9 +104,8 @@ def _if_then(condition: Condition) -> JsonObject:
 def _without_own_conditions(schema: JsonObject) -> tuple[JsonObject, list[Condition]]:
     flat = dict(schema)
     own, others = [], []
-    if condition := _simple_condition(
-        {key: flat[key] for key in ("if", "then", "else") if key in flat}, flat
-    ):
+    at_top = {key: schema[key] for key in ("if", "then", "else") if key in schema}
+    if condition := _simple_condition(at_top, schema):
         own.append(condition)
         del flat["if"], flat["then"]
     for clause in flat.pop("allOf", ()):
@@ -124,13 +124,19 @@ def _simple_condition(clause: Any, schema: JsonObject) -> Condition | None:
                 return None
         case _:
             return None
-    if not all(isinstance(each, dict) and set(each) in ({"enum"}, {"const"}) for each in tests.values()):
+    if not all(map(_only_lists_values, tests.values())):
         return None
     given = set(clause["if"].get("required", ()))
     if not given <= tests.keys() <= given.union(schema.get("required", ())):
         return None  # It tests for more, or it also holds when an argument is absent.
     condition = _OwnCondition({name: _options(each, schema) or [] for name, each in tests.items()}, fields)
     return condition if _is_declared(condition, schema) else None
+
+
+def _only_lists_values(test: Any) -> bool:
+    if not isinstance(test, dict) or test.keys() - {"type"} not in ({"enum"}, {"const"}):
+        return False
+    return "type" not in test or all(type_of(value) == test["type"] for value in _options(test, {}) or ())
 
 
 def _options(part: JsonObject, schema: JsonObject) -> list[Any] | None:

@@ -62,13 +62,13 @@ class SandboxSettings(Section):
 class McpServerSettings(Section):
     command: Annotated[tuple[Text, ...], Field(min_length=1)] | None = None
     """A program and its arguments, spoken to over stdio."""
-    env: dict[Variable, Variable] = {}
+    env: dict[Variable, Variable] = Field(default_factory=dict)
     """The program's variables, each with the name of callgate's variable that holds its value."""
     url: Annotated[str, AfterValidator(_http_url)] | None = None
     """A streamable HTTP endpoint."""
     api_key_env: Variable | None = None
     """The variable that holds the endpoint's bearer token."""
-    headers_env: dict[_Header, Variable] = {}
+    headers_env: dict[_Header, Variable] = Field(default_factory=dict)
     """Headers for the endpoint, each with the name of the variable that holds its value."""
     timeout: _Seconds = 60.0
     """How long a call may take."""
@@ -88,7 +88,7 @@ class ServerToolsSettings(Section):
     builtin: Many[Literal["python", "terminal"]] = ()
     """The sandboxed tools that `enable_tools` offers."""
     sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
-    mcp: dict[_ServerName, McpServerSettings] = {}
+    mcp: dict[_ServerName, McpServerSettings] = Field(default_factory=dict)
     """The servers whose tools `mcp_enabled` offers."""
 
     @model_validator(mode="after")

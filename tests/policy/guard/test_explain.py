@@ -37,6 +37,7 @@ CLOSED = {**record(a=STRING, b=STRING), "additionalProperties": False}
             {},
             "`x.a` is required. Or: `x.b` is required.",
         ),
+        ({"anyOf": [{**INTEGER, "maximum": 3}, NULL]}, 4.0, "`x` must be at most 3."),
         (SHAPE, {"kind": "square"}, "`x.side` is required."),
         (SHAPE, {"kind": "star"}, '`x.kind` must be "circle" or "square".'),
         ({"not": {"required": ["a", "b"]}}, {"a": 1, "b": 1}, "`x` must not have `a` together with `b`."),

@@ -41,9 +41,7 @@ def conjuncts(schema: Compiled, subschema: Subschema) -> Iterator[Subschema]:
 
 
 def takes_type(schema: Compiled, branch: Subschema, value: Any) -> bool:
-    name = type_of(value)
-    names = {name, "number"} if name == "integer" else {name}
-    return all(names.intersection(part.types() or names) for part in conjuncts(schema, branch))
+    return all(schema.meets(part, "type", value) for part in conjuncts(schema, branch) if part.types())
 
 
 def wrong_tag(schema: Compiled, branch: Subschema, value: Any) -> tuple[str, Any] | None:

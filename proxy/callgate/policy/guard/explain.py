@@ -78,7 +78,7 @@ def _sorts(schema: Compiled, subschema: Subschema) -> list[str]:
     """What it takes: its values if it lists them, or else its types."""
     for part in conjuncts(schema, subschema):
         if options := part.options():
-            schema.meter.spend(len(options))
+            schema.meter.spend(len(options) // 4)
             return [shown(option) for option in options]
         if types := part.types():
             return [_TYPES[name] for name in types]

@@ -74,7 +74,7 @@ def _mend_for_union(schema: Compiled, branches: list[Subschema], value: Any, pat
 
 def _mend_text(schema: Compiled, subschema: Subschema, text: str, path: Path) -> Mended:
     options, types = subschema.options(), subschema.types()
-    schema.meter.spend(len(options or ()))
+    schema.meter.spend(len(options or ()) // 4)
     if options is not None:
         wanted = folded(text)
         same = [option for option in options if option is not None and folded(option) == wanted]

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.approvals.held import live_policy, open_desk
-from tests.support.valkey import valkey  # noqa: F401
 
 
 @pytest.fixture

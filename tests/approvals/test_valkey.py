@@ -199,3 +199,12 @@ def test_without_redis_py_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     with pytest.raises(SetupError, match=r"callgate\[redis\]"):
         open_store("redis://127.0.0.1:1")
+
+
+async def test_a_replica_does_its_own_writes_while_every_connection_for_answers_is_busy(desk, other):
+    for _ in range(valkey_store.CONNECTIONS):
+        await desk.store._client._turns.acquire()
+    async with asyncio.timeout(30):
+        answer = await desk.hold(held := approval(), 1)
+        await other.answer_as_approver(held.id, ALLOW, "a")
+    assert answer.result().decision == "allow"

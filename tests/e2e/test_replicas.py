@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.asking import Reply, chat_body, frames_of, read_until_held
 from tests.support.turns import Call, Turn
-from tests.support.valkey import Valkey, valkey  # noqa: F401
+from tests.support.valkey import Valkey
 from tests.support.waiting import eventually
 
 POLICY = "version: 1\ntools: {default: allow, code_default: ask}"
@@ -16,13 +16,8 @@ WEATHER = Turn(calls=[Call("weather", {"city": "Oslo"})])
 
 
 @pytest.fixture
-def store(request):
-    return request.getfixturevalue("valkey")
-
-
-@pytest.fixture
-def replicas(store, serve_alone):
-    return [serve_alone("--store", store.url, policy=POLICY) for _ in range(2)]
+def replicas(valkey, serve_alone):
+    return [serve_alone("--store", valkey.url, policy=POLICY) for _ in range(2)]
 
 
 def listed(replica):
@@ -74,7 +69,7 @@ def test_a_thousand_raced_decisions_each_have_one_winner(replicas, backend):
 
 
 @pytest.mark.parametrize("answered", [True, False])
-def test_a_killed_replicas_approval_disappears_and_cannot_be_decided(replicas, store, backend, answered):
+def test_a_killed_replicas_approval_disappears_and_cannot_be_decided(replicas, valkey, backend, answered):
     holder, other = replicas
     backend.script(CODE)
     with holder.stream(chat_body()) as frames, other.admin.stream("GET", "/api/approvals/events") as response:
@@ -86,7 +81,7 @@ def test_a_killed_replicas_approval_disappears_and_cannot_be_decided(replicas, s
         if answered:
             assert other.approve(approval_id).status_code == 404
         next(event for event in events if event.get("data") == [])
-    assert listed(other) == [] and store.listed_ids() == set()
+    assert listed(other) == [] and valkey.listed_ids() == set()
     assert other.approve(approval_id).status_code == 404 and holder.audit() == []
 
 
@@ -106,46 +101,46 @@ def test_a_frozen_replica_drops_the_answers_that_it_missed(replicas, backend):
         assert Reply.of(frames).calls == []
 
 
-def test_a_restart_of_valkey_in_mid_hold_releases_nothing_unapproved(replicas, store, backend):
+def test_a_restart_of_valkey_in_mid_hold_releases_nothing_unapproved(replicas, valkey, backend):
     holder, other = replicas
     backend.script(CODE, WEATHER, CODE)
     with holder.stream(chat_body()) as frames:
         approval_id = read_until_held(frames)["approval_id"]
-        store.kill()
+        valkey.kill()
         assert [replica.approve(approval_id).status_code for replica in replicas] == [503, 503]
         assert len(holder.ask(chat_body()).calls) == 1
         refused = holder.ask(chat_body())
         assert (refused.calls, refused.outcomes) == ([], ["expired"])
 
-        store.start()
+        valkey.start()
         eventually(lambda: listed(other) == [approval_id])
         assert [line["outcome"] for line in holder.audit()] == ["released", "expired"]
         assert other.approve(approval_id).status_code == 200
         assert Reply.of(frames).calls == [("python", {"code": "1"})]
-    assert listed(other) == [] and store.listed_ids() == set()
+    assert listed(other) == [] and valkey.listed_ids() == set()
 
 
-def test_a_replica_that_drains_leaves_no_entry(replicas, store, backend):
+def test_a_replica_that_drains_leaves_no_entry(replicas, valkey, backend):
     holder, other = replicas
     backend.script(CODE)
     with holder.stream(chat_body()) as frames:
         read_until_held(frames)
         holder.process.terminate()
         assert Reply.of(frames).outcomes == ["expired"]
-    assert holder.process.wait(30) == 0 and store.listed_ids() == set()
+    assert holder.process.wait(30) == 0 and valkey.listed_ids() == set()
     assert [record["ending"] for record in other.admin.get("/api/approvals/recent").json()["data"]] == [
         "expired"
     ]
 
 
 def test_it_starts_and_serves_with_the_store_down(serve_alone, backend, tmp_path):
-    with Valkey(tmp_path, password="sesame") as store:
-        store.kill()
-        replica = serve_alone(policy=POLICY, env={"CALLGATE_STORE": store.url})
+    with Valkey(tmp_path, password="sesame") as valkey:
+        valkey.kill()
+        replica = serve_alone(policy=POLICY, env={"CALLGATE_STORE": valkey.url})
         backend.script(WEATHER, CODE)
         assert len(replica.ask(chat_body()).calls) == 1
         assert replica.admin.get("/readyz").status_code == 200
-        store.start()
+        valkey.start()
         eventually(lambda: listed(replica) == [])
         assert len(replica.ask(chat_body(), decide="allow").calls) == 1
     assert "store is down" in replica.log and "sesame" not in replica.log

@@ -1,4 +1,4 @@
-"""A real Valkey on a port of its own. Import the `valkey` fixture where it is needed."""
+"""A real Valkey on a port of its own."""
 
 import shutil
 import socket

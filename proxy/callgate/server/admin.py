@@ -20,10 +20,11 @@ from callgate import approvals, jsontext
 from callgate.approvals import events, views
 from callgate.approvals.access import Access
 from callgate.approvals.desk import Desk
-from callgate.approvals.trial import try_call
+from callgate.approvals.forms import TrialForm
 from callgate.calls import parse_arguments
 from callgate.errors import Failure, Refusal
 from callgate.jsontext import JsonObject
+from callgate.policy.examples import decide_example
 from callgate.policy.live import LivePolicy
 
 CONSOLE = Path(approvals.__file__).parent / "console"
@@ -107,7 +108,12 @@ class _Api:
 
     async def trial(self, request: Request) -> Response:
         self._access.check_api(request.headers)
-        return _json(try_call(self._live.policy, await self._read_json(request)))
+        form = TrialForm.read(await self._read_json(request))
+        policy = self._live.policy
+        verdict = decide_example(
+            policy, form.tool_name, form.arguments, caller=form.caller, backend=form.backend
+        )
+        return _json({**views.explanation(verdict), "policy": policy.hash})
 
     async def events(self, request: Request) -> Response:
         self._access.check_api(request.headers)

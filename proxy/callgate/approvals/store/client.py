@@ -18,15 +18,14 @@ from callgate.errors import SetupError
 
 Command = tuple[str | bytes | int, ...]
 
-CONNECTIONS = 16
 COMMAND_SECONDS = 3.0
 
 
 class Client:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, connections: int) -> None:
         self._pool = _pool_for(url)
         self._redis = Redis.from_pool(self._pool)
-        self._turns = asyncio.Semaphore(CONNECTIONS)
+        self._turns = asyncio.Semaphore(connections)
         self.database = int(self._pool.connection_kwargs.get("db", 0))
         self.fault = ""  # The last one, for the log.
 

@@ -103,6 +103,7 @@ class Replica:
             gone = [("DEL", self._key), ("SREM", self._names("replicas"), self.id)]
             with suppress(StoreDown):
                 await self._client.run(*self._outbox, *gone, self._names.to_all(type="reset"))
+        await self._client.close()
 
     async def _take_part(self) -> None:
         """Join, and work until something fails."""

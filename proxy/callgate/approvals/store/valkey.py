@@ -16,7 +16,6 @@ the holder knows a repeat of the answer that won.
 import asyncio
 import math
 import secrets
-import time
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import astuple
@@ -31,6 +30,7 @@ from callgate.approvals.store.client import Client, Command
 from callgate.approvals.store.replica import PRESENT, Names, Replica
 from callgate.jsontext import JsonObject
 
+CONNECTIONS = 16
 START_SECONDS = 0.5
 ABSENCE_SECONDS = 1.5  # A replica that has had no subscription for this long is taken for dead.
 RECEIPT_SECONDS = 10.0
@@ -40,9 +40,11 @@ TICKETS_KEPT = 10_000
 class ValkeyStore(Store):
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._client = Client(url)
+        self._client = Client(url, connections=CONNECTIONS)
         self._names = Names(f"callgate:v1:{self._client.database}")
-        self._replica = Replica(self._client, self._names, self._hear)
+        # A client of its own, or its lease and its receipts would queue behind a burst of answers.
+        self._replica = Replica(Client(url, connections=1), self._names, self._hear)
+        self._last_replicas: list[str] = []
         self._receipts: dict[str, asyncio.Future[bool]] = {}
         self._winning_tickets: OrderedDict[str, None] = OrderedDict()
 
@@ -81,10 +83,11 @@ class ValkeyStore(Store):
 
     async def pending(self) -> list[Approval]:
         found: dict[bytes, Approval] = {}
-        for replica in await self._replicas():
+        [members] = await self._run(("SMEMBERS", self._names("replicas")))
+        for member in members:
             cursor = None
             while cursor != 0:  # A page at a time, so that streams go on meanwhile.
-                scan = ("HSCAN", self._names("holds", replica), cursor or 0, "COUNT", 200)
+                scan = ("HSCAN", self._names("holds", member.decode()), cursor or 0, "COUNT", 200)
                 [(cursor, page)] = await self._run(scan)
                 found |= {key: records.read_approval(record) for key, record in page.items() if record}
         return list(found.values())
@@ -121,21 +124,26 @@ class ValkeyStore(Store):
             raise StoreDown
         return await self._client.run(*commands)
 
-    async def _replicas(self) -> list[str]:
-        [members] = await self._run(("SMEMBERS", self._names("replicas")))
-        return [member.decode() for member in members]
-
     async def _look_up(self, command: str, approval_id: str) -> tuple[str | None, Any]:
         """The replica that lists this approval, and what `command` says of its entry."""
-        replicas = await self._replicas() if approval_id != PRESENT else []
+        if approval_id == PRESENT:
+            return None, None
         field = approval_id.encode(errors="replace")
-        results = await self._run(*((command, self._names("holds", replica), field) for replica in replicas))
-        return next(((r, found) for r, found in zip(replicas, results, strict=True) if found), (None, None))
+        while True:  # One round trip, unless a replica has joined since the last look.
+            asked = self._last_replicas
+            reads = [(command, self._names("holds", replica), field) for replica in asked]
+            members, *results = await self._run(("SMEMBERS", self._names("replicas")), *reads)
+            self._last_replicas = [member.decode() for member in members]
+            for replica, found in zip(asked, results, strict=True):
+                if found:
+                    return replica, found
+            if set(self._last_replicas) <= set(asked):
+                return None, None
 
     async def _send_until(self, receipt: asyncio.Future[bool], send: Command, holder: str) -> bool:
-        began, pause, heard = time.monotonic(), 0.05, False
+        # `waited` leaves out the time in our own queue for a connection, which isn't the holder's delay.
+        waited, pause, heard = 0.0, 0.05, False
         while not receipt.done():
-            waited = time.monotonic() - began
             if waited > RECEIPT_SECONDS:
                 raise StoreDown(
                     "The replica that holds this call didn't confirm. The answer may have arrived."
@@ -147,7 +155,7 @@ class ValkeyStore(Store):
                 await self._run(("DEL", self._names("holds", holder)), self._names.to_all(type="reset"))
                 return False
             await asyncio.wait([receipt], timeout=pause)
-            pause = min(pause * 2, 1.0)
+            waited, pause = waited + pause, min(pause * 2, 1.0)
         return receipt.result()
 
     def _hear(self, message: JsonObject) -> None:

@@ -3,16 +3,19 @@
 import asyncio
 import json
 import os
+import subprocess
 from contextlib import ExitStack, asynccontextmanager
 from decimal import Decimal
 
+import anyio
 import mcp.types as wire
 import pytest
 
 from callgate.errors import SetupError
-from callgate.policy.server_tools import ServerToolsSettings
+from callgate.policy.server_tools import McpServerSettings, ServerToolsSettings
 from callgate.tools.mcp import server as connection
 from callgate.tools.mcp.content import result_text
+from callgate.tools.mcp.transport import Transport
 from callgate.tools.toolbox import Toolbox
 from tests.support.waiting import free_port
 from tests.tools import mcp_server
@@ -157,6 +160,22 @@ async def test_a_program_that_ends_while_idle_is_restarted_and_goes_with_callgat
         await until(lambda: len(pids.read_text().split()) == 2)
     with pytest.raises(ProcessLookupError):
         os.kill(int(pids.read_text().split()[-1]), 0)
+
+
+async def test_stopping_while_a_program_is_being_started_leaves_no_process(monkeypatch):
+    started = []
+    popen = subprocess.Popen
+
+    def start_and_stop(*args, **options):
+        started.append(popen(*args, **options))
+        scope.cancel()
+        return started[0]
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_stop)
+    with anyio.CancelScope() as scope:
+        async with Transport("t", McpServerSettings(command=("cat",)), {}).open(on_end=lambda: None):
+            await anyio.sleep_forever()
+    assert started[0].returncode == 0
 
 
 @pytest.mark.parametrize("command", [["/no/such/program"], ["false"], ["echo", "not JSON"]])

@@ -52,8 +52,10 @@ class Transport:
             program, *arguments = self._settings.command
             # Of callgate's own variables, the SDK passes on only HOME, LOGNAME, PATH, SHELL, TERM and USER.
             server = StdioServerParameters(command=program, args=arguments, env=self._env)
-            async with stdio_client(server, errlog=sys.stderr) as streams:
-                yield streams
+            with anyio.CancelScope(shield=True) as starting:  # Cancelled halfway, a start leaks its process.
+                async with stdio_client(server, errlog=sys.stderr) as streams:
+                    starting.shield = False
+                    yield streams
             return
         url = str(self._settings.url)
         http = httpx2.AsyncClient(

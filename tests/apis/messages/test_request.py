@@ -287,3 +287,11 @@ def test_a_follow_up_gives_the_turn_back_whole_and_in_order():
         {"role": "assistant", "content": blocks},
         {"role": "user", "content": results},
     ]
+
+
+@pytest.mark.parametrize(("asked", "then"), [(None, "c1"), ({"skills": []}, {"skills": [], "id": "c1"})])
+def test_a_follow_up_goes_on_in_the_providers_container(asked, then):
+    request = make(PROVIDER, container=asked)
+    answer = message(tool_use(input={}, caller={"type": "code_execution_20250825"}), container={"id": "c1"})
+    request.follow_up(request.whole_reply(1 << 20).read_turn(json.dumps(answer).encode()), ["Denied."])
+    assert sent(request)["container"] == then

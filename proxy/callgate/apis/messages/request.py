@@ -91,6 +91,10 @@ class MessagesRequest(ApiRequest):
 
     def follow_up(self, turn: Turn, results: Sequence[str]) -> None:
         self.body["messages"] += history.follow_up_messages(turn, results, self._members)
+        # A call made by code that the provider runs is answered in that code's container.
+        if turn.calls and (container := turn.calls[0].wire.get("container")):
+            asked = self.body.get("container")
+            self.body["container"] = {**asked, "id": container} if isinstance(asked, dict) else container
         self.original = None
 
     def relax_choice(self) -> None:

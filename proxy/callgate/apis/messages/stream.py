@@ -92,7 +92,7 @@ class MessagesStream(StreamReply):
         if not isinstance(blocks, list):
             raise unreadable_answer("its content is not a list of blocks")
         self._tally.note_usage(message.get("usage"))
-        self._tally.note_stop(message)
+        self._tally.note_message(message)
         if self._started and message.get("container"):  # The client needs it to go on, and missed it.
             self._closing_delta["container"] = message["container"]
         frames = [self._start(message)]
@@ -125,7 +125,7 @@ class MessagesStream(StreamReply):
 
     def _read_closing(self, event: JsonObject) -> None:
         delta = _object(event, "delta")
-        self._finished |= self._tally.note_stop(delta)
+        self._finished |= self._tally.note_message(delta)
         self._tally.note_usage(event.get("usage"))
         self._closing |= further_fields(event)
         self._closing_delta |= {key: value for key, value in further_fields(delta).items() if value}

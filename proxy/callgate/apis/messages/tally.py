@@ -11,12 +11,13 @@ _PROMPT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inp
 _SUMMED = ("output_tokens", "output_tokens_details", "server_tool_use")
 _STOP_KEYS = ("stop_reason", "stop_sequence", "stop_details")
 
-# Both can hold calls that were not released.
-_BLOCK_LISTS = ("content", "incomplete_content")
+# Each can hold a call that wasn't released. The last two come from servers that translate from chat.
+_MAY_HOLD_CALLS = ("content", "incomplete_content", "tool_calls", "__verbose")
+_NOT_PASSED_ON = frozenset((*_MAY_HOLD_CALLS, *_STOP_KEYS, "usage", "type", "role"))
 
 
 class Tally:
-    __slots__ = ("_last_turn", "_stop", "_turn_stop", "_turn_usage", "_used_ids", "usage")
+    __slots__ = ("_container", "_last_turn", "_stop", "_turn_stop", "_turn_usage", "_used_ids", "usage")
 
     def __init__(self) -> None:
         self.usage: JsonObject = {"input_tokens": 0, "output_tokens": 0}
@@ -25,14 +26,17 @@ class Tally:
         self._turn_stop: JsonObject = {}
         self._stop: JsonObject = {}
         self._last_turn: Turn | None = None
+        self._container: object = None
 
     def note_usage(self, usage: object) -> None:
         """Within a turn, counts are running totals."""
         if isinstance(usage, dict):
             self._turn_usage |= {key: value for key, value in usage.items() if value is not None}
 
-    def note_stop(self, fields: JsonObject) -> bool:
-        """Whether `fields` finish the turn."""
+    def note_message(self, fields: JsonObject) -> bool:
+        """Take a message's fields, or a closing delta's. True if they finish the turn."""
+        if isinstance(container := fields.get("container"), dict):
+            self._container = container.get("id")
         finishes = bool(fields.get("stop_reason"))
         if finishes:
             self._turn_stop = {key: fields[key] for key in _STOP_KEYS if key in fields}
@@ -46,6 +50,9 @@ class Tally:
         return self._turn_stop.get("stop_reason") in _INTERRUPTIONS
 
     def end_turn(self, drafts: list[Draft], said: list[JsonObject]) -> Turn:
+        if self._container:
+            for draft in drafts:
+                draft.wire["container"] = self._container
         has_text = any(block["type"] == "text" and block["text"].strip() for block in said)
         turn = make_turn(drafts, self._used_ids, said=said, has_text=has_text, hit_limit=self.interrupted)
         self._add_turn_usage()
@@ -77,8 +84,7 @@ class Tally:
 
 def further_fields(fields: JsonObject) -> JsonObject:
     """A message's fields, less those that callgate writes itself."""
-    own = (*_BLOCK_LISTS, *_STOP_KEYS, "usage", "type", "role")
-    return {key: value for key, value in fields.items() if key not in own}
+    return {key: value for key, value in fields.items() if key not in _NOT_PASSED_ON}
 
 
 def message_head(fields: JsonObject, model: str) -> JsonObject:

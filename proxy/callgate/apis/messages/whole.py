@@ -31,7 +31,7 @@ class MessagesWhole(WholeReply):
         if not isinstance(blocks, list):
             raise unreadable_answer("it has no list of content blocks")
         self._tally.note_usage(message.get("usage"))
-        self._tally.note_stop(message)
+        self._tally.note_message(message)
         self._fields |= further_fields(message) | {"id": self._fields.get("id") or message.get("id")}
         drafts, said = self._sort(blocks)
         # Anthropic closes the JSON of a call that it cut off, so nothing shows what is missing.

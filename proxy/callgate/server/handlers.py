@@ -39,7 +39,7 @@ async def completions(visit: Visit) -> None:
     body, original, flags, backend = await admission.address(visit.body, services)
     request = CompletionsRequest(body, original, admission.target_of(backend, services))
     admission.check_flags(flags, None, backend, services)
-    link.headers += admission.ignored_header(request.ignored)
+    link.headers += admission.ignored_header([*request.ignored, *flags.ignored])
     if not request.stream:
         return await passthrough.relay(visit, backend, visit.path, [JSON, IDENTITY], request.encode())
     limits = services.live.policy.file.limits

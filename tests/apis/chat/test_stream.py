@@ -155,6 +155,15 @@ def test_endless_empty_calls_reach_the_limit():
     assert failed.value.code == "tool_calls_too_large"
 
 
+@pytest.mark.parametrize("released", [True, False])
+def test_logprobs_spell_out_only_a_call_that_was_released(released):
+    answer = Turn(calls=[Call("tool")]).chat()
+    answer["choices"][0]["logprobs"] = {"content": [{"token": "spelt"}]}
+    reply = ChatWhole(LIMIT, external=False)
+    calls = reply.read_turn(json.dumps(answer).encode()).calls
+    assert (b"spelt" in reply.finish(calls if released else [])) == released
+
+
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),

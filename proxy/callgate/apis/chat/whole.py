@@ -15,17 +15,19 @@ class ChatWhole(WholeReply):
     def __init__(self, max_call_bytes: int, *, external: bool) -> None:
         self._transcript = Transcript(max_call_bytes, external=external)
         self._answer: JsonObject = {}
+        self._made: list[Call] | None = []  # The last turn's calls; None if one was cut off.
 
     def read_turn(self, body: bytes) -> Turn:
         answer = read_answer(b"", body)
         choices = read_choices(answer, "message")
         if not choices:
             raise unreadable_answer("it has no choices")
-        for choice in choices:
-            for entry in take_entries(choice["message"]):
-                self._transcript.calls.add_whole(entry)
+        entries = [entry for choice in choices for entry in take_entries(choice["message"])]
+        for entry in entries:
+            self._transcript.calls.add_whole(entry)
         first = choices[0]
         turn = self._transcript.end_turn(first["message"], first.get("finish_reason"), answer.get("usage"))
+        self._made = None if turn.cut_short and entries else list(turn.calls)
         if self._answer:
             self._continue_in(answer)
         self._answer = answer
@@ -41,6 +43,8 @@ class ChatWhole(WholeReply):
         choices = self._answer["choices"]
         for choice in choices:
             choice["finish_reason"] = self._transcript.finish_reason(choice.get("finish_reason"), released)
+            if choice.get("logprobs") and self._made != list(released):
+                choice["logprobs"] = None  # They would spell out a call that wasn't released.
             choice["message"].setdefault("role", "assistant")
         if released:
             choices[0]["message"]["tool_calls"] = [wire_call(call) for call in released]

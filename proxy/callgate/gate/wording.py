@@ -63,7 +63,7 @@ def invalid_line(call: Call, problem: str) -> str:
 
 
 def ran_line(call: Call, result: str) -> str:
-    return f"{MARK} {_describe(call)} ran: {_as_code(shortened(result.strip(), _SUMMARY_CHARACTERS))}"
+    return f"{MARK} {_describe(call)} gave: {_as_code(shortened(result.strip(), _SUMMARY_CHARACTERS))}"
 
 
 def _with_reason(what: str, reason: str | None) -> str:

@@ -73,6 +73,7 @@ class Gateway:
         toolbox = await self._open_toolbox(policy, setup, private=[policy_path, options.audit])
         self.services = Services(live, router, desk, audit, Metrics(), toolbox)
         self.services.metrics.pending.set_function(lambda: desk.pending_here)
+        self.services.metrics.tasks.set_function(lambda: len(asyncio.all_tasks()))
         self._probes = Probes(self.services)
         self._app = ProxyApp(self.services, on_loopback=is_loopback(options.host))
         stalled = policy.file.limits.client_send

@@ -12,7 +12,7 @@ tools:
       decision: deny
       reason: This file may hold secrets.
       command: [cat, head, tail, nl, cut, tr, cmp, comm, sort, uniq, grep, egrep, fgrep, rg, diff,
-                git log, git diff, git show, git blame]
+                git log, git diff, git show, git blame, cd]   # A client's shell may stay where `cd` took it.
       operands: &secrets [
         "*.env", "*.env.*", "*.envrc", "*.pem", "*.key", "*.p12", "*.tfstate", "*.tfvars", "*id_rsa*",
         "*id_ecdsa*", "*id_ed25519*", "*.ssh/*", "*.aws/*", "*.azure/*", "*.gnupg/*", "*.kube/*", "*.docker/*",
@@ -35,7 +35,7 @@ tools:
     # Reading outside the project asks.
     - name: system-files
       decision: ask
-      command: [cat, head, tail, nl, cut, tr, cmp, comm, sort, uniq, grep, egrep, fgrep, rg, diff, git diff]
+      command: [cat, head, tail, nl, cut, tr, cmp, comm, sort, uniq, grep, egrep, fgrep, rg, diff, git diff, cd]
       operands: ["~/.*", /etc/*, /proc/*, /dev/*, /run/*, /var/run/*]
       except_operands: [/etc/os-release, /etc/hostname, /etc/hosts, /proc/cpuinfo, /proc/meminfo, /dev/null]
     - name: wide-search

@@ -40,8 +40,12 @@ tools:
       except_operands: *private
     - name: look-around
       decision: allow
-      command: [ls, pwd, cd, echo, printf, "true", "false", test, which, whoami, id, uname, sleep, stat, df,
+      command: [ls, pwd, echo, printf, "true", "false", test, which, whoami, id, uname, sleep, stat, df,
                 basename, dirname, realpath, readlink, git status, git rev-parse, git describe]
+    - name: move-around   # A client's shell may stay where `cd` took it.
+      decision: allow
+      command: cd
+      except_operands: ["~/.*", "*.ssh/*", "*.aws/*", /etc/*, /proc/*, /dev/*, /run/*, /var/run/*]
     - {name: date, decision: allow, command: date, operands: "+*", except_flags: [-s, --set, -f, --file]}
     - {name: count, decision: allow, command: [wc, du], except_flags: --files0-from}
     - name: find-files

@@ -13,7 +13,7 @@ from callgate.policy.rule import CodeTool
 from callgate.policy.shell.reader import Reader
 from callgate.visible import shortened
 
-_WORKDIR_ARGUMENTS = ("workdir", "working_directory", "cwd")
+_WORKDIR_ARGUMENTS = frozenset({"workdir", "working_directory", "cwd"})
 _HARMLESS_ARGUMENTS = frozenset(
     {*_WORKDIR_ARGUMENTS, "description", "explanation", "justification", "timeout"}
 )
@@ -92,6 +92,8 @@ class CodeTools:
 
     def sort_of(self, tool: Tool, declared: Collection[str]) -> Sort | None:
         """None for a tool that runs no code."""
+        if sort := self._sorts.get(tool.name):
+            return sort
         for name in self._bare_names(tool.name):
             if sort := self._sorts.get(name):
                 return sort
@@ -110,6 +112,8 @@ class CodeTools:
 
 def call_folder(arguments: JsonObject, workdir: str) -> str | None:
     """What a call's relative paths are relative to. None when it can't be told."""
+    if _WORKDIR_ARGUMENTS.isdisjoint(arguments):
+        return workdir
     given = [arguments[name] for name in _WORKDIR_ARGUMENTS if arguments.get(name) is not None]
     if not given:
         return workdir

@@ -80,11 +80,11 @@ class Policy:
         if self.file.tools.shell != "posix":
             reader.add_doubt("a line for a shell other than a POSIX one")
         parts = []
-        strictest = None
+        strictest: Ruling | None = None
         for step in reader.steps:
             if ruling := self._decide_step(step, sure, possible):
                 parts.append(Part(step.text, step.start, step.end, *ruling))
-                strictest = _stricter(strictest, ruling)
+                strictest = _stricter(strictest, ruling) if strictest else ruling
         assert strictest  # Each line has a command that needs leave, or a doubt.
         return Verdict(*strictest, reader.text or None, tuple(parts))
 
@@ -100,13 +100,12 @@ class Policy:
             matching = sure | (objecting & call_sure)
             if command.needs_leave and command.index >= vouched:
                 allowing, named = rules.allowing.match(command, call_sure)
-                vouched = max(vouched, command.index + named)
+                vouched = command.index + named
                 matching |= allowing
             elif not maybe_objecting:
                 continue
-            strictest = _stricter(
-                strictest, rules.ruling(matching, possible | maybe_objecting, self._code_default)
-            )
+            ruling = rules.ruling(matching, possible | maybe_objecting, self._code_default)
+            strictest = _stricter(strictest, ruling) if strictest else ruling
         return strictest
 
     def _in_doubt(self, doubt: str, sure: int, possible: int) -> Ruling:
@@ -129,9 +128,9 @@ class Policy:
         )
 
 
-def _stricter(first: Ruling | None, second: Ruling) -> Ruling:
+def _stricter(first: Ruling, second: Ruling) -> Ruling:
     """Of two that decide alike, one that names a rule explains more, unless it allows only its own part."""
-    if first is None or second.decision > first.decision:
+    if second.decision > first.decision:
         return second
     explains_more = second.decision == first.decision and second.rule and not first.rule
     return second if explains_more and second.decision is not Decision.ALLOW else first

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from callgate.policy.matching import Answer
 from callgate.policy.matching.flags import FlagIndex
-from callgate.policy.matching.operands import AnyReading, EveryReading, all_readings, plain_readings
+from callgate.policy.matching.operands import AnyReading, EveryReading, all_operands, plain_operands
 from callgate.policy.rule import Rule
 from callgate.policy.shell.reader import Command, program_name
 from callgate.policy.shell.words import Vague
@@ -62,10 +62,10 @@ class AllowIndex:
         if bits & self._flags.bits:
             bits &= self._flags.find(command).certain | ~self._flags.bits
         if bits & self._operands.bits:
-            for operand in (*plain_readings(command.words[named:]), *command.inputs):
+            for operand in plain_operands(command, command.words[named:]):
                 bits &= self._operands.match(operand, command.folders) | ~self._operands.bits
         if bits & self._except_operands.bits:
-            for operand in (*all_readings(command.words[named:]), *command.inputs):
+            for operand in all_operands(command, command.words[named:]):
                 bits &= ~self._except_operands.match(operand, command.folders)[1]
         return bits
 
@@ -103,7 +103,8 @@ class StrictIndex:
         if program is None and not self._root.bits:
             return 0, 0
         reached, possible = _follow(program, command.words) if program else ({}, 0)
-        reached[self._root] = ()
+        if self._root.bits:
+            reached[self._root] = ()
         sure = 0
         for node, used in reached.items():
             bits = node.bits & wanted
@@ -116,9 +117,11 @@ class StrictIndex:
         return self._match_flags(command, sure, possible) if possible else (0, 0)
 
     def _match_operands(self, command: Command, used: tuple[int, ...]) -> Answer:
-        words = [word for index, word in enumerate(command.words) if index and index not in used]
+        words = command.words[1:]
+        for index in reversed(used):
+            del words[index - 1]
         sure = possible = 0
-        for operand in (*all_readings(words), *command.inputs):
+        for operand in all_operands(command, words):
             one_sure, one_possible = self._operands.match(operand, command.folders)
             counted = -1
             if one_possible & self._except_operands.bits:
@@ -150,7 +153,9 @@ def _follow(program: _Node, words: list[str]) -> tuple[dict[_Node, tuple[int, ..
     Options may come before a subcommand, and the word after an option may be its value.
     """
     reached: dict[_Node, tuple[int, ...]] = {program: ()}
-    waiting = [program] if program.children else []
+    if not program.children:
+        return reached, 0
+    waiting = [program]
     possible, may_be_value = 0, False
     for index in range(1, len(words)):
         if not waiting:

@@ -61,7 +61,12 @@ class FlagIndex:
                 continue
             options_ended |= word == "--"
             is_certain = not options_ended and not isinstance(word, Vague)
-            bits = self._named(word, words[index + 1 : index + 2])
+            name, has_value, value = word.partition("=")
+            bits = self._names.get(name, 0)
+            if self._valued:
+                bits |= self._valued.get(
+                    (name, value if has_value else "".join(words[index + 1 : index + 2])), 0
+                )
             seen |= bits
             certain |= bits if is_certain else 0
             if word[1:2] != "-" and command.program not in _WORD_FLAG_PROGRAMS:
@@ -72,13 +77,6 @@ class FlagIndex:
             seen |= bundled
             certain |= bundled if certain_letters == letters else self._bundled(certain_letters)
         return Found(certain, seen, seen | possible)
-
-    def _named(self, word: str, following: list[str]) -> int:
-        name, has_value, value = word.partition("=")
-        bits = self._names.get(name, 0)
-        if self._valued:
-            bits |= self._valued.get((name, value if has_value else "".join(following)), 0)
-        return bits
 
     def _bundled(self, text: str) -> int:
         letters, found = set(text), 0

@@ -1,15 +1,18 @@
 """Matches rules' globs against a command's operands, which are mostly paths."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from callgate.policy.matching import Answer
 from callgate.policy.paths import HOME_FOLDER, HOME_FOLDER_REGEX, Folders, climbs, place, relative_to
 from callgate.policy.patterns import Patterns, glob_regex
+from callgate.policy.shell.reader import Command
 from callgate.policy.shell.words import Vague
 
 _NOT_A_PATH = re.compile(r"[0-9]*|auto|always|never")
 _URL = re.compile(r"https?://")
+_is_resolved = re.compile(r"[\w-][^/]*+(?:/[\w-][^/]*+)*+").fullmatch  # Relative, and with one reading.
+_RECURSIVE = re.compile(r"-\w*[rRd]|--(rec|der|di)")
 _MAX_BUNDLE = 8
 
 
@@ -17,15 +20,13 @@ class AnyReading:
     """For globs that must not be slipped past: an operand matches if any reading of it does."""
 
     def __init__(self, workdir: str) -> None:
+        self.bits = 0
         self._workdir = workdir
         self._patterns = Patterns(any_case=True)
         self._from_home = Patterns(any_case=True)  # `/home/ada/x` may be what `~/x` means.
 
-    @property
-    def bits(self) -> int:
-        return self._patterns.bits
-
     def add(self, glob: str, bit: int) -> None:
+        self.bits |= bit
         for spelling in _with_folder(glob.removeprefix("./") or "."):
             self._patterns.add_glob(spelling, bit)
             if home := HOME_FOLDER.match(spelling):
@@ -44,12 +45,9 @@ class AnyReading:
     def match(self, operand: str, folders: Folders) -> Answer:
         sure = self._patterns.match(operand)
         possible = self.bits if isinstance(operand, Vague) else 0
-        paths = (
-            {place(operand, folder) for folder in ("", *folders)}
-            if folders != ("",)
-            else (place(operand, ""),)
-        )
-        for path in paths:
+        if folders == ("",) and _is_resolved(operand):
+            return sure, sure | possible
+        for path in {place(operand, folder) for folder in ("", *folders)}:
             if path is None:
                 possible = self.bits
                 continue
@@ -68,15 +66,13 @@ class EveryReading:
     """For globs that grant something: an operand matches only if it does wherever the command may run."""
 
     def __init__(self, workdir: str) -> None:
+        self.bits = 0
         self._workdir = workdir
         self._patterns = Patterns()
         self._names = Patterns()  # A glob with no slash is about a name, wherever it is.
 
-    @property
-    def bits(self) -> int:
-        return self._patterns.bits
-
     def add(self, glob: str, bit: int) -> None:
+        self.bits |= bit
         self._patterns.add_glob((glob.removeprefix("./") or ".") + "*" * glob.endswith("/"), bit)
         if "/" not in glob and glob.strip("."):
             self._names.add_glob(glob, bit)
@@ -88,6 +84,8 @@ class EveryReading:
     def match(self, operand: str, folders: Folders) -> int:
         if isinstance(operand, Vague):
             return 0
+        if folders == ("",) and _is_resolved(operand):
+            return self._patterns.match(operand)
         bits = self.bits
         for folder in folders:
             bits &= self._match_path(operand, folder)
@@ -109,8 +107,11 @@ class EveryReading:
         return bits
 
 
-def all_readings(words: Iterable[str]) -> Iterator[str]:
+def all_operands(command: Command, words: list[str]) -> Iterator[str]:
     """Whatever could be an operand: `--file=x`, `-fx`, `if=x` and `@x` may each name the file x."""
+    yield from command.inputs
+    if command.folders != ("",) and _searches_folder(command):
+        yield "."
     options_ended = False
     for word in words:
         if options_ended or not word.startswith("-") or isinstance(word, Vague):
@@ -127,8 +128,9 @@ def all_readings(words: Iterable[str]) -> Iterator[str]:
             yield word[1:]
 
 
-def plain_readings(words: Iterable[str]) -> Iterator[str]:
+def plain_operands(command: Command, words: list[str]) -> Iterator[str]:
     """The words that aren't flags, and the values attached to flags."""
+    yield from command.inputs
     options_ended = False
     for word in words:
         if options_ended or not word.startswith("-") or isinstance(word, Vague):
@@ -140,6 +142,13 @@ def plain_readings(words: Iterable[str]) -> Iterator[str]:
                 yield value
         elif len(word) > 2 and not word[1:].isalnum():
             yield word[2:]
+
+
+def _searches_folder(command: Command) -> bool:
+    """Given no path, these read all of the folder that they are run in."""
+    if command.program in ("grep", "egrep", "fgrep"):
+        return any(map(_RECURSIVE.match, command.words))
+    return command.program == "rg"
 
 
 def _with_folder(glob: str) -> list[str]:

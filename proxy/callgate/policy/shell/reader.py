@@ -22,6 +22,7 @@ MAX_DEPTH = 8
 MAX_TREE_CHARACTERS = 16 * 1024
 MAX_TREE_TOKENS = 2048
 
+_SHORT_LINE = 128
 _TOO_LONG = "a line this long or this deeply nested"
 _TOKEN = re.compile(r"\w+|[^ ]")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*+(\[[^\]]*+\])?\+?=")
@@ -134,6 +135,11 @@ class Reader:
         return statements
 
     def _cut_for_tree(self, line: str, around: Step) -> str:
+        if len(line) <= min(
+            self._tokens, _SHORT_LINE
+        ):  # Not worth counting: it has no more tokens than this.
+            self._tokens -= len(line)
+            return line
         tokens = list(islice(_TOKEN.finditer(line, 0, MAX_TREE_CHARACTERS), self._tokens + 1))
         if len(tokens) > self._tokens or len(line) > MAX_TREE_CHARACTERS:
             self.add_doubt(_TOO_LONG, around)
@@ -149,7 +155,8 @@ class Reader:
             if depth:
                 return
             del words[MAX_WORDS:]
-        if isinstance(words[0], Vague) or words[0] in RESERVED_WORDS or not _PROGRAM.fullmatch(words[0]):
+        name = words[0]
+        if isinstance(name, Vague) or name in RESERVED_WORDS or not _PROGRAM.fullmatch(name):
             self._read_odd_command(step, command, trail, depth)
         else:
             self._add_command(step, command, trail, depth)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from callgate.policy.shell.words import LITERAL_WORD, literal_value
+from callgate.policy.shell.words import LITERAL_WORD, NEEDS_READING, literal_value
 
 RESERVED_WORDS = frozenset(
     [
@@ -35,7 +35,6 @@ _PLAIN_STATEMENT = re.compile(
     rf"[ \t\n]*+(({LITERAL_WORD}(?:[ \t]++(?![0-9]>){LITERAL_WORD})*+)(?:[ \t]++{_QUIET_REDIRECT})*+)"
     r"[ \t]*+(?:(&&|\|\||\|)|[;\n][ \t\n]*+|\Z)"
 )
-_NEEDS_READING = re.compile(r"""['"*?\[]""")
 
 
 @dataclass(slots=True)
@@ -54,7 +53,7 @@ def plain_statements(line: str, most: int) -> list[Statement] | None:
     position, joiner = 0, ";"
     while found := _PLAIN_STATEMENT.match(line, position):
         text = found[2]
-        words = list(map(literal_value, _WORD.findall(text))) if _NEEDS_READING.search(text) else text.split()
+        words = list(map(literal_value, _WORD.findall(text))) if NEEDS_READING.search(text) else text.split()
         if words[0] in RESERVED_WORDS:
             return None
         statements.append(Statement(found.start(1), found.end(1), joiner, words))

@@ -7,7 +7,6 @@ flattened to tokens, and these must cover the line exactly, each word checked ag
 
 import re
 from collections.abc import Iterator
-from enum import Enum, auto
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -37,16 +36,11 @@ _ESCAPED_LETTER = re.compile(rb"\\[\w\\]")
 _SUBSTITUTION = re.compile(r"[$<>]\(|`")
 
 
-class _Kind(Enum):
-    WORD = auto()
-    REDIRECT = auto()
-    JOINER = auto()
-    COMMENT = auto()
-    OTHER = auto()
+_WORD, _REDIRECT, _JOINER, _COMMENT, _OTHER = range(5)
 
 
 class _Token(NamedTuple):
-    kind: _Kind
+    kind: int
     start: int
     end: int
 
@@ -58,6 +52,8 @@ def tree_statements(line: str) -> list[Statement]:
     assembler = _Assembler(line)
     statements = assembler.assemble(flattener.tokens(root))
     for _ in range(_MAX_SUBSTITUTION_DEPTH):
+        if not flattener.words_with_commands:
+            break
         words, flattener.words_with_commands = flattener.words_with_commands, []
         for word in words:
             statements += _Assembler(line).assemble(flattener.tokens(word))
@@ -91,18 +87,18 @@ class _Flattener:
             elif sort in _REDIRECTS:
                 yield from self._redirect(node)
             elif sort in _JOINERS or sort == "comment":
-                yield _Token(_Kind.JOINER if sort in _JOINERS else _Kind.COMMENT, *node.byte_range)
+                yield _Token(_JOINER if sort in _JOINERS else _COMMENT, *node.byte_range)
             else:
                 if not self.unknown and root.type == "program":
                     doubt = _DOUBTS.get(sort, "a loop, condition or other compound command")
                     self.unknown = Statement(*node.byte_range, "", [], doubt=doubt)
-                yield _Token(_Kind.OTHER, node.start_byte, node.start_byte)
+                yield _Token(_OTHER, node.start_byte, node.start_byte)
                 waiting += reversed(node.children)
 
     def _redirect(self, node: Node) -> Iterator[_Token]:
         children = node.children
         operator = next((child for child in children if not child.is_named), node)
-        yield _Token(_Kind.REDIRECT, node.start_byte, operator.end_byte)
+        yield _Token(_REDIRECT, node.start_byte, operator.end_byte)
         yield from (self._word(child) for child in children if child.start_byte >= operator.end_byte)
 
     def _word(self, node: Node) -> _Token:
@@ -110,7 +106,7 @@ class _Flattener:
             node.child_count and _SUBSTITUTION.search(self._line, *node.byte_range)
         ):
             self.words_with_commands.append(node)
-        return _Token(_Kind.WORD, *node.byte_range)
+        return _Token(_WORD, *node.byte_range)
 
 
 class _Assembler:
@@ -124,19 +120,19 @@ class _Assembler:
         self.covers_line = True
 
     def assemble(self, tokens: Iterator[_Token]) -> list[Statement]:
-        before = _Token(_Kind.OTHER, 0, 0)
+        before = _Token(_OTHER, 0, 0)
         for token in self._whole_words(tokens):
             self._pass_gap(before, token)
             text = self._line[token.start : token.end]
-            if token.kind is _Kind.WORD:
+            if token.kind == _WORD:
                 self._add_word(self._open(token), text)
-            elif token.kind is _Kind.REDIRECT:
+            elif token.kind == _REDIRECT:
                 self._add_redirect(self._open(token), text)
-            elif token.kind is not _Kind.COMMENT:
+            elif token.kind != _COMMENT:
                 self._close()
                 self._joiner += text or "?"
             before = token
-        self._pass_gap(before, _Token(_Kind.OTHER, len(self._line), len(self._line)))
+        self._pass_gap(before, _Token(_OTHER, len(self._line), len(self._line)))
         self._close()
         return self._statements
 
@@ -144,7 +140,7 @@ class _Assembler:
         """To bash, pieces with no blank between them are one word."""
         merged: list[_Token] = []
         for token in tokens:
-            last = merged[-1] if merged and merged[-1].kind is token.kind is _Kind.WORD else None
+            last = merged[-1] if merged and merged[-1].kind == token.kind == _WORD else None
             if last and not self._line[last.end : token.start].replace("\\\n", ""):
                 merged[-1] = last._replace(end=token.end)
             else:
@@ -153,6 +149,8 @@ class _Assembler:
 
     def _pass_gap(self, before: _Token, after: _Token) -> None:
         gap = self._line[before.end : after.start]
+        if gap == " " and before.kind != _COMMENT:
+            return
         if gap.strip(" \t\n") or self._is_one_token_to_bash(before, after, gap):
             self.covers_line = False
         if "\n" in gap.replace("\\\n", "") and (self._current or self._joiner.endswith(")")):
@@ -161,14 +159,14 @@ class _Assembler:
 
     def _is_one_token_to_bash(self, before: _Token, after: _Token, gap: str) -> bool:
         first, second = self._line[before.start : before.end], self._line[after.start : after.end]
-        if before.kind is _Kind.COMMENT:
+        if before.kind == _COMMENT:
             return "\n" in first or not (gap.startswith("\n") or before.end == len(self._line))
         if gap or not first or not second:
             return False
-        if before.kind is _Kind.WORD:  # `a#b`, `a2>x` and `2>x`
+        if before.kind == _WORD:  # `a#b`, `a2>x` and `2>x`
             return second[0] not in ";&|)<>" or (first.isdigit() and second[0] in "<>")
-        if before.kind is _Kind.REDIRECT:
-            return after.kind is not _Kind.WORD
+        if before.kind == _REDIRECT:
+            return after.kind != _WORD
         return first + second == "((" or (first not in "()" and second[0] in ";&|<>")
 
     def _open(self, token: _Token) -> Statement:

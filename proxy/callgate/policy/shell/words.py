@@ -9,7 +9,7 @@ _DOUBLE_QUOTED = r'''"(?:[^"$`\\!]++|\\[\s\S]|\$(?=["\s|)/.,])|!(?=[" \t\n=]))*+
 LITERAL_WORD = rf"(?!#)(?:{_BARE}|'[^']*+'|{_DOUBLE_QUOTED})++"
 
 _LITERAL_WORD = re.compile(LITERAL_WORD)
-_NEEDS_READING = re.compile(r"""['"*?\[]""")
+NEEDS_READING = re.compile(r"""['"*?\[]""")
 _QUOTED = r"""'[^']*+'|"(?:[^"\\]++|\\.)*+\""""
 _PIECE = re.compile(rf"""\$'(?:[^'\\]++|\\.)*+'|\$?+(?:{_QUOTED})|\\.|[^'"\\$]++|.""", re.DOTALL)
 _QUOTED_PIECE = re.compile(_QUOTED, re.DOTALL)
@@ -37,8 +37,10 @@ class Vague(str):
 
 def literal_value(source: str) -> str:
     """The value of a word that LITERAL_WORD matches."""
-    if not _NEEDS_READING.search(source):
+    if not NEEDS_READING.search(source):
         return source
+    if source[0] in "'\"" and source.find(source[0], 1) == len(source) - 1:
+        return _unquote(source)
     value = _QUOTED_PIECE.sub(lambda quoted: _unquote(quoted[0]), source)
     return Vague.from_wildcard(value) if _has_wildcard(_QUOTED_PIECE.sub("", source)) else value
 

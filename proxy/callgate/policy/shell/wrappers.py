@@ -39,7 +39,7 @@ def _prefix(words: list[str], short: str = "", long: str = "", operands: int = 0
         return _unclear(words, f"an option of `{words[0]}`")
     if index < len(words):
         return Started([(index, words[index:])])
-    return Started(doubt="`exec` with no command") if words == ["exec"] else NOTHING
+    return Started(doubt="`exec` with no command") if words[0] == "exec" else NOTHING
 
 
 def _launcher(words: list[str], subcommands: str = "") -> Started:
@@ -59,6 +59,12 @@ def _unclear(words: list[str], doubt: str | None = None) -> Started:
     values = (re.sub(r"\A(--[\w-]+=|-[A-Za-z]|[\w.-]+=!?)", "", word) for word in words[1:])
     lines = [value for value in values if " " in value][:_MAX_GUESSES]
     return Started((), lines, _launcher(words).guesses, doubt or f"what `{words[0]}` would run")
+
+
+def _package_runner(words: list[str], subcommands: str = "") -> Started:
+    if any(word.startswith(("-c", "--call", "--shell")) for word in words[1:3]):
+        return _unclear(words)
+    return _launcher(words, subcommands)
 
 
 def _remote(words: list[str]) -> Started:
@@ -193,6 +199,14 @@ def _names_variable(words: list[str], option: str) -> Started:
     return NOTHING
 
 
+def _printf(words: list[str]) -> Started:
+    """`%n` sets a variable, which could be PATH."""
+    formats = words[2:3] if words[1:2] == ["--"] else words[1:2]
+    if any(isinstance(word, Vague) or re.search(r"%[-+#' .*0-9hjlLtz]*+n", word) for word in formats):
+        return Started(doubt="a variable")
+    return _names_variable(words[:2], "v")
+
+
 def _each(names: str, unwrap: Unwrap) -> dict[str, Unwrap]:
     return dict.fromkeys(names.split(), unwrap)
 
@@ -222,6 +236,7 @@ WRAPPERS: dict[str, Unwrap] = {
     "eval": _eval,
     "find": _find,
     "git": _git,
+    "printf": _printf,
     "set": _set,
     "ssh": _remote,
     "xargs": _xargs,
@@ -236,11 +251,13 @@ WRAPPERS: dict[str, Unwrap] = {
         """,
         _unclear,
     ),
-    **_each("bunx npx uvx", _launcher),
+    **_each("bunx uvx", _launcher),
+    "npx": _package_runner,
+    **_each("npm pnpm yarn", partial(_package_runner, subcommands="exec dlx x")),
     **_each(
         "conda hatch mamba micromamba pdm pipenv pipx pixi poetry uv", partial(_launcher, subcommands="run")
     ),
-    **_each("bundle direnv kubectl mise npm pnpm yarn", partial(_launcher, subcommands="exec dlx x")),
+    **_each("bundle direnv kubectl mise", partial(_launcher, subcommands="exec x")),
     **_each("docker docker-compose podman", partial(_launcher, subcommands="exec run")),
     **_each("fd fdfind", partial(_launcher, subcommands="-x -X --exec --exec-batch")),
     **_each(
@@ -250,7 +267,7 @@ WRAPPERS: dict[str, Unwrap] = {
         """,
         _changes_shell,
     ),
-    **_each("[ printf test", partial(_names_variable, option="v")),
+    **_each("[ test", partial(_names_variable, option="v")),
     "jobs": _unclear,
     "wait": partial(_names_variable, option="p"),
 }

@@ -1,0 +1,107 @@
+import json
+
+import jsonschema_rs
+import pytest
+
+from callgate.cli import main
+from callgate.policy.document import Document
+from callgate.policy.load import preset_paths
+from tests.policy.deciding import EXAMPLE
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*words):
+        status = main(["policy", *map(str, words)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_check_reports_every_file(run, tmp_path):
+    (bad := tmp_path / "bad.yaml").write_text("version: 1\ntests: [{tool: deploy, expect: deny}]")
+    status, out, err = run("check", bad, tmp_path / "missing.yaml", EXAMPLE)
+    assert (status, out) == (1, f"{EXAMPLE}: ok, 6 rules, 1 test passed\n")
+    assert f"{bad}:2: tests[0]: expected deny for deploy" in err
+    assert "missing.yaml: the policy can't be read" in err
+
+
+def test_explain_shows_each_part_and_no_escape_sequence(run):
+    status, out, _ = run(
+        "explain", EXAMPLE, "terminal", json.dumps({"command": "ls | make; rm -r '\x1b[2K'"})
+    )
+    assert status == 0
+    assert out.startswith("deny  (rule no-recursive-delete: Delete files one by one.)\n")
+    assert "  allow  ls  (rule look-around)\n  ask    make  (the default)\n  deny   rm -r '\\x1b[2K'" in out
+
+
+@pytest.mark.parametrize(
+    ("words", "decision"),
+    [
+        (["send_email", '{"to": "a@example.org"}', "--caller", "ci"], "ask"),
+        (["send_email", '{"to": "a@example.org"}', "--caller", "ci", "--backend", "local"], "allow"),
+        (["write_file", '{"path": "../etc/hosts"}'], "deny"),
+        (["write_file", "{}"], "allow"),
+        (["input", '{"keyboard": "rm -r x"}'], "deny"),
+    ],
+)
+def test_explain_as_json(run, words, decision):
+    assert json.loads(run("explain", EXAMPLE, *words, "--json")[1])["decision"] == decision
+
+
+@pytest.mark.parametrize("arguments", ["ls", "[]", "{'a': 1}"])
+def test_explain_needs_a_json_object(run, arguments):
+    status, _, err = run("explain", "ask-code", "terminal", arguments)
+    assert status == 1
+    assert err.startswith("ARGS_JSON must be a JSON object")
+
+
+def entry(command, decision, **more):
+    return json.dumps(
+        {"v": 1, "tool_name": "bash", "arguments": {"command": command}, "decision": decision, **more}
+    )
+
+
+def test_replay_lists_only_the_calls_that_would_differ(run, tmp_path):
+    lines = [
+        entry("ls", "allow"),
+        entry("rm -r x", "allow"),
+        entry("pwd", "ask", held_by="caller"),
+        entry("wc", "ask", held_by="operator"),
+        entry("ls", "deny", outcome="invalid"),
+        '{"v": 1, "tool_name": "bash", "decision": "allow"}',
+        '{"v": 1, "tool_na',
+    ]
+    (log := tmp_path / "audit.jsonl").write_text("\n".join(lines))
+    status, out, err = run("replay", EXAMPLE, log)
+    assert status == 0
+    assert [line.split("  ")[0] for line in out.splitlines()] == [
+        "line 2: allow -> deny",
+        "line 4: ask -> allow",
+        "2 of 4 calls would be decided differently.",
+    ]
+    assert "Skipped 1 call with no `arguments`" in err
+    assert "first line 7" in err
+    changes = [json.loads(line) for line in run("replay", EXAMPLE, log, "--json")[1].splitlines()]
+    assert [(change["was"], change["decision"]) for change in changes] == [
+        ("allow", "deny"),
+        ("ask", "allow"),
+    ]
+
+
+@pytest.mark.parametrize("name", [EXAMPLE, "missing.jsonl"])
+def test_replay_fails_on_what_is_no_audit_log(run, name):
+    assert run("replay", EXAMPLE, name)[0] == 1
+
+
+def test_the_schema_fits_good_files_and_not_a_typo(run):
+    validator = jsonschema_rs.validator_for(json.loads(run("schema")[1]))
+    for path in [EXAMPLE, *preset_paths().values()]:
+        validator.validate(Document(path.read_bytes()).value)
+    assert not validator.is_valid({"version": 1, "tools": {"default": "ask", "rule": []}})
+
+
+@pytest.mark.parametrize("preset", [[], *zip(preset_paths())])
+def test_init_prints_a_file_that_passes_check(run, tmp_path, preset):
+    (path := tmp_path / "policy.yaml").write_text(run("init", *preset)[1])
+    assert run("check", path)[0] == 0

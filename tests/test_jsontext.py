@@ -36,9 +36,9 @@ def test_half_a_surrogate_pair_is_read_and_written_as_a_replacement():
 
 def test_the_limit_on_nesting_is_exact():
     nested = jsontext.loads(b"[" * 200 + b"1" + b"]" * 200)
-    assert jsontext.dumps_within(nested, 200) == jsontext.dumps(nested)
+    assert jsontext.levels(nested, 200)[-1] == [1]
     with pytest.raises(ValueError, match="200 levels"):
-        jsontext.dumps_within([nested], 200)
+        jsontext.check_depth([nested], 200)
 
 
 HOSTILE = "a\x1b[2J\u202e\u3164\x7f\x9b\U000e0041\n"

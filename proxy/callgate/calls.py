@@ -124,7 +124,7 @@ def parse_arguments(text: str) -> tuple[JsonObject, str]:
     if not isinstance(arguments, dict):
         raise ValueError("it is not an object")
     if text.count("{") + text.count("[") > MAX_ARGUMENT_DEPTH:
-        jsontext.dumps_within(arguments, MAX_ARGUMENT_DEPTH)
+        jsontext.check_depth(arguments, MAX_ARGUMENT_DEPTH)
     if jsontext.has_surrogate(text) or (_SURROGATE_ESCAPE.search(text) and _holds_surrogate(arguments)):
         raise ValueError("it holds half of a surrogate pair")
     return arguments, jsontext.dumps(arguments).decode()

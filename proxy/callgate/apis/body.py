@@ -1,6 +1,5 @@
 """A request's bytes, read as JSON."""
 
-import re
 from codecs import BOM_UTF8
 
 import orjson
@@ -9,8 +8,7 @@ from callgate import jsontext
 from callgate.errors import Refusal
 from callgate.jsontext import JsonObject
 
-# How orjson writes what may have been an integer past 64 bits.
-_ROUNDED_INTEGER = re.compile(rb"\+(?<=\de\+)\d+[,\]}]")
+_LONG_INTEGER = 2.0**63  # From here on, orjson may have read an integer as a float.
 
 
 def read_body(raw: bytes, max_depth: int) -> tuple[JsonObject, bytes | None]:
@@ -23,10 +21,14 @@ def read_body(raw: bytes, max_depth: int) -> tuple[JsonObject, bytes | None]:
         except orjson.JSONDecodeError:
             # llama-server answers 500 to half a surrogate pair, which is mended when written again.
             body, original = jsontext.loads(raw), None
-        if _ROUNDED_INTEGER.search(jsontext.dumps_within(body, max_depth)):
+        if any(map(_may_be_rounded, jsontext.levels(body, max_depth))):
             body = jsontext.loads_exact(raw)
     except ValueError as error:
         raise Refusal("invalid_json", f"The body can't be read as JSON: {error}.") from None
     if not isinstance(body, dict):
         raise Refusal("invalid_json", "The body must be a JSON object.")
     return body, original
+
+
+def _may_be_rounded(values: list[object]) -> bool:
+    return float in map(type, values) and any(type(v) is float and abs(v) >= _LONG_INTEGER for v in values)

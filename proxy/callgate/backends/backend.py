@@ -1,18 +1,17 @@
 """One backend: sending it a request, and reading its answer."""
 
 import asyncio
-from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from http import HTTPStatus
-from typing import cast
 
 import httpx
 
 from callgate import jsontext
 from callgate.backends.headers import Headers, for_client
 from callgate.backends.recognise import Probe, recognise
+from callgate.backends.response import Response
 from callgate.backends.transports import Transports
 from callgate.errors import BackendFault, Failure, reported_failure
 from callgate.kinds import Kind
@@ -89,18 +88,25 @@ class Backend:
                 body = await self.read(response, _PROBE_BYTES)
         except TimeoutError:
             raise self.silent(PROBE_SECONDS) from None
-        return Probe(response.status_code, response.headers.get("server", ""), body)
+        return Probe(response.status, dict(response.headers).get(b"server"), body)
 
     async def send(
         self, method: str, path: str, headers: Headers, body: bytes = b"", *, stream: bool = False
-    ) -> httpx.Response:
-        """Whoever gets the response closes it. Nothing is sent twice: a failure doesn't prove it unsent."""
+    ) -> Response:
+        """Nothing is sent twice: no failure of the transport proves that a request wasn't received."""
         headers = [*headers, *self._credentials(path)]
         transport = self._unpooled if stream and not self.reuses_after_stream else self._pooled
-        url = self._url(path)
-        request = httpx.Request(method, url, headers=headers, content=body, extensions=self._extensions)
+        # As a stream, httpx adds no framing headers, which the transport would only work out again.
+        request = httpx.Request(
+            method,
+            self._url(path),
+            headers=headers,
+            stream=httpx.ByteStream(body),
+            extensions=self._extensions,
+        )
+        request.read()
         try:
-            return await transport.handle_async_request(request)
+            return Response(await transport.handle_async_request(request))
         except Exception as error:  # The transport lets some of aiohttp's own through.
             raise self._unavailable(error) from error
 
@@ -111,28 +117,27 @@ class Backend:
         bearer = (b"authorization", b"Bearer " + key)
         return [bearer, (b"x-api-key", key)] if path.startswith("/v1/messages") else [bearer]
 
-    async def read(self, response: httpx.Response, limit: int) -> bytes:
+    async def read(self, response: Response, limit: int) -> bytes:
         """The whole body, after which the response is closed."""
-        body = chunks(response)
         pieces = []
         size = 0
         try:
-            async for chunk in body:
+            async for chunk in response.chunks():
                 pieces.append(chunk)
                 if (size := size + len(chunk)) > limit:
                     break
         except Exception as error:
             raise self._unavailable(error) from error
         finally:
-            await close(response, body)
+            await response.close()
         if size > limit:
             raise BackendFault("backend_response_too_large", f"The backend's answer is over {limit} bytes.")
         return b"".join(pieces)
 
-    async def failure(self, response: httpx.Response) -> Failure:
+    async def failure(self, response: Response) -> Failure:
         """The error that a response with an error's status stands for."""
-        headers = for_client(response.headers.raw, _ABOUT_THE_BODY)
-        return self.failure_from(response.status_code, await self.read(response, _ERROR_BYTES), headers)
+        headers = for_client(response.headers, _ABOUT_THE_BODY)
+        return self.failure_from(response.status, await self.read(response, _ERROR_BYTES), headers)
 
     def failure_from(self, status: int, body: bytes, headers: Headers) -> Failure:
         if not HTTPStatus.BAD_REQUEST <= status < 600:
@@ -153,23 +158,3 @@ class Backend:
         fault = BackendFault("backend_unavailable", f"The backend {self.name} doesn't answer.")
         fault.add_note(f"{type(error).__name__}: {shortened(str(error), 200)}")
         return fault
-
-
-def chunks(response: httpx.Response) -> AsyncGenerator[bytes]:
-    """The body as it arrives. httpx's decoders are used only if the backend compressed it unasked."""
-    if "content-encoding" in response.headers:
-        return cast("AsyncGenerator[bytes]", response.aiter_bytes())
-    return raw_chunks(response)
-
-
-def raw_chunks(response: httpx.Response) -> AsyncGenerator[bytes]:
-    return cast("AsyncGenerator[bytes]", aiter(cast("httpx.AsyncByteStream", response.stream)))
-
-
-async def close(response: httpx.Response, body: AsyncGenerator[bytes]) -> None:
-    """Drops the connection if the body is unfinished, which is what frees the backend's slot."""
-    try:
-        await cast("httpx.AsyncByteStream", response.stream).aclose()
-        await body.aclose()
-    except Exception:  # How the connection ended is of no more use to anyone.
-        return

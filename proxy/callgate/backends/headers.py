@@ -1,7 +1,5 @@
 """Which headers cross the proxy, in each direction."""
 
-from collections.abc import Iterable
-
 Headers = list[tuple[bytes, bytes]]
 
 # RFC 9110, 7.6.1; and the framing, which each hop sets for itself.
@@ -37,14 +35,11 @@ def for_backend(headers: Headers, *, with_credentials: bool) -> Headers:
     return [*kept, _VIA]
 
 
-def for_client(
-    headers: Iterable[tuple[bytes, bytes]], also_dropped: frozenset[bytes] = frozenset()
-) -> Headers:
-    lowered = [(name.lower(), value) for name, value in headers]
+def for_client(headers: Headers, also_dropped: frozenset[bytes] = frozenset()) -> Headers:
     # llama-server lets every origin in, so its CORS headers must not reach a browser.
     return [
         (b"x-backend-request-id" if name == b"x-request-id" else name, value)
-        for name, value in _end_to_end(lowered, _NOT_FOR_CLIENT)
+        for name, value in _end_to_end(headers, _NOT_FOR_CLIENT)
         if name not in also_dropped and not name.startswith((b"access-control-", b"x-callgate-"))
     ]
 

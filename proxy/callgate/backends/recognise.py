@@ -21,7 +21,7 @@ _SIGNS: dict[str, dict[Kind, tuple[bytes, ...]]] = {
 @dataclass(frozen=True, slots=True)
 class Probe:
     status: int
-    server: str
+    server: bytes | None
     body: bytes
 
 
@@ -30,7 +30,7 @@ async def recognise(get: Callable[[str], Awaitable[Probe]]) -> Kind | None:
     settled = False
     for path, signs in _SIGNS.items():
         probe = await get(path)
-        if probe.server == "llama.cpp":  # On every answer, also while it loads or wants a key.
+        if probe.server == b"llama.cpp":  # On every answer, also while it loads or wants a key.
             return "llama.cpp"
         for kind, marks in signs.items():
             if probe.status == HTTPStatus.OK and any(mark in probe.body for mark in marks):

@@ -4,11 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from http import HTTPStatus
 
-import httpx
-
 from callgate.apis.base import Reply, StreamReply
 from callgate.backends.backend import JSON
 from callgate.backends.headers import Headers, for_client
+from callgate.backends.response import Response
 from callgate.calls import Call, Outcome, Turn
 from callgate.errors import Refusal
 from callgate.gate import turns, wording
@@ -117,7 +116,7 @@ class Exchange(ABC):
     def _hold_seconds(self) -> float:
         return self._services.live.policy.file.approvals.timeout or self._request.hold_seconds
 
-    async def _ask_backend(self) -> httpx.Response:
+    async def _ask_backend(self) -> Response:
         admitted, request = self._admitted, self._request
         body, request.original = request.encode(), None  # Not kept through a hold: a follow-up changes it.
         return await turns.ask(
@@ -186,7 +185,7 @@ class WholeExchange(Exchange):
         response = await self._ask_backend()
         body = await self._admitted.backend.read(response, self._limits.backend_response)
         self._link.expect_nothing()
-        self._headers = for_client(response.headers.raw, turns.REWRITTEN)
+        self._headers = for_client(response.headers, turns.REWRITTEN)
         return self._whole.read_turn(body)
 
     def _hold_seconds(self) -> float:

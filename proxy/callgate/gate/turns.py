@@ -6,11 +6,10 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Protocol
 
-import httpx
-
 from callgate.apis import sse
-from callgate.backends.backend import Backend, chunks, close
+from callgate.backends.backend import Backend
 from callgate.backends.headers import Headers, for_client
+from callgate.backends.response import Response
 from callgate.errors import Failure, unreadable_answer
 from callgate.gate.link import Link
 from callgate.policy.file import Limits
@@ -31,11 +30,11 @@ class EventSink(Protocol):
 
 async def ask(
     link: Link, backend: Backend, limits: Limits, path: str, headers: Headers, body: bytes, *, stream: bool
-) -> httpx.Response:
+) -> Response:
     """Start the clock on the backend's silence, and wait for a response that isn't an error."""
     link.expect(limits.backend_silence, backend.silent)
     response = await backend.send("POST", path, headers, body, stream=stream)
-    if response.status_code != HTTPStatus.OK:
+    if response.status != HTTPStatus.OK:
         raise await backend.failure(response)
     return response
 
@@ -44,18 +43,18 @@ async def relay_events(
     link: Link,
     backend: Backend,
     limits: Limits,
-    response: httpx.Response,
+    response: Response,
     sink: EventSink,
     on_first_bytes: Callable[[], None] | None = None,
 ) -> None:
     """Send the client whatever `sink` makes of each event. The sink knows if the stream was cut."""
-    if "json" in response.headers.get("content-type", ""):
+    if b"json" in response.content_type:
         sse.read_object(b"", await backend.read(response, limits.backend_response))  # It may be an error.
         raise unreadable_answer("it is not a stream")
     reader = sse.EventReader(limits.backend_response)
-    body = chunks(response)
+    body = response.chunks()
     try:
-        await link.start_stream(for_client(response.headers.raw, REWRITTEN))
+        await link.start_stream(for_client(response.headers, REWRITTEN))
         while not sink.turn_ended:
             try:
                 chunk = await anext(body)
@@ -80,7 +79,7 @@ async def relay_events(
             await _read_to_end(body)
     finally:
         link.expect_nothing()
-        await close(response, body)
+        await response.close()
 
 
 async def _read_to_end(body: AsyncIterator[bytes]) -> None:

@@ -5,7 +5,7 @@ from http import HTTPStatus
 from urllib.parse import parse_qsl, urlencode
 
 from callgate import jsontext
-from callgate.backends.backend import IDENTITY, JSON, Backend, close, raw_chunks
+from callgate.backends.backend import IDENTITY, JSON, Backend
 from callgate.backends.headers import Headers, for_client
 from callgate.errors import stream_cut
 from callgate.gate import admission
@@ -64,26 +64,22 @@ async def relay(visit: Visit, backend: Backend, path: str, headers: Headers, bod
     # llama-server has no HEAD; the server drops the body for us.
     method = "GET" if visit.method == "HEAD" else visit.method
     response = await backend.send(method, path, headers, body, stream=b'"stream"' in body)
-    if (
-        response.status_code >= HTTPStatus.MULTIPLE_CHOICES
-        and response.status_code != HTTPStatus.NOT_MODIFIED
-    ):
+    if response.status >= HTTPStatus.MULTIPLE_CHOICES and response.status != HTTPStatus.NOT_MODIFIED:
         raise await backend.failure(response)
-    chunks = raw_chunks(response)
     try:
-        headers = for_client(response.headers.raw)
-        if response.headers.get("content-type", "").startswith("text/event-stream"):
+        headers = for_client(response.headers)
+        if response.content_type.startswith(b"text/event-stream"):
             headers = [header for header in headers if header[0] != b"content-type"]
             await link.start_stream(headers)
         else:
-            await link.start(response.status_code, headers)
-        async for chunk in chunks:
+            await link.start(response.status, headers)
+        async for chunk in response.chunks(raw=True):
             link.heard_at = link.now()
             await link.write(chunk)
     except Exception as error:
         raise stream_cut() from error
     finally:
-        await close(response, chunks)
+        await response.close()
     await link.write(b"", last=True)
 
 

@@ -14,7 +14,7 @@ TOO_SHORT_TO_BE_DEEP = 2 * _MAX_DEPTH
 def check_depth(value: JsonObject, data: bytes) -> None:
     if data.count(b"[") + data.count(b"{") > _MAX_DEPTH:
         try:
-            jsontext.dumps_within(value, _MAX_DEPTH)
+            jsontext.check_depth(value, _MAX_DEPTH)
         except ValueError as error:
             raise unreadable_answer(str(error)) from None
 

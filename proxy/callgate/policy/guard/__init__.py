@@ -93,7 +93,7 @@ def _repair(schema: Compiled, arguments: JsonObject) -> tuple[JsonObject, list[M
     schema.meter.refill(steps)
     try:
         mended, mends = mend(schema, schema.root, arguments)
-        jsontext.dumps_within(mended, MAX_ARGUMENT_DEPTH)  # A decoded string adds its own depth.
+        jsontext.check_depth(mended, MAX_ARGUMENT_DEPTH)  # A decoded string adds its own depth.
     except (TooCostly, RecursionError, ValueError):
         mended, mends = arguments, []
     schema.meter.refill(steps)

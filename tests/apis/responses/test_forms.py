@@ -168,6 +168,8 @@ def test_a_local_backend_calls_any_tool_as_a_function(answer, form):
         ({"type": "function", "name": "python"}, {"type": "python_call", "code": "1"}),
         ({"type": "function", "name": "python"}, {**function(), "type": "tool_call"}),
         ({"type": "function", "name": "python"}, function(namespace="other")),
+        ({"type": "function", "name": "crm.python"}, function(namespace="crm")),
+        ({"type": "function", "name": "python"}, {"type": "program", "call_id": "c1", "code": "1"}),
         (CONTAINER, {**SHELL, "environment": {"type": "local"}}),
         ({"type": "tool_search"}, SEARCH),
         (MCP, {"type": "mcp_approval_request", "server_label": "other", "name": "drop", "arguments": "{}"}),
@@ -191,6 +193,12 @@ def test_a_call_of_another_sort_than_was_declared_matches_no_tool(answer, tool, 
 def test_what_the_provider_ran_itself_is_passed_on(answer, tool, item):
     turn, release = answer(request_for(tools=[tool], external=True), {**item, "id": "x"})
     assert turn.calls == [] and release([]) == [{**item, "id": "x"}]
+
+
+@pytest.mark.parametrize("supplied", ["functions", "python"])
+def test_a_namespace_that_the_provider_supplies_is_no_part_of_the_name(answer, supplied):
+    turn, release = answer(request_for(external=True), function(namespace=supplied))
+    assert (turn.calls[0].name, release(turn.calls)[0]["namespace"]) == ("python", supplied)
 
 
 def test_a_tool_of_an_unknown_type_is_decided_by_name_and_its_calls_are_judged(answer):

@@ -206,6 +206,12 @@ def test_what_codex_sends_is_put_in_a_local_backends_terms(kind):
     ]
 
 
+def test_a_line_of_callgates_joins_the_message_around_it_for_a_local_backend():
+    history = [ASKED, message("Yes."), message("\n\n[callgate] No.\n\n"), message("Sorry."), ASKED]
+    _, said, _ = sent(request_for(kind="transformers", input=history))["input"]
+    assert said["content"] == "Yes.\n\n[callgate] No.\n\nSorry."
+
+
 def test_lowered_names_do_not_collide():
     tools = [{"type": "namespace", "name": "a", "tools": [PYTHON]}, {**PYTHON, "name": "a__python"}]
     request = request_for(kind="llama.cpp", tools=tools)

@@ -23,7 +23,7 @@ class Form:
     answer: Callable[[JsonObject, str], list[JsonObject]] | None  # What gives an item its result.
     tool: str | None = None  # None when each item names its own.
     streamed: tuple[str, str] | None = None  # The field that arrives in pieces, and their events' stem.
-    kept: tuple[str, ...] = ()  # Fields that say nothing of what is to be run, and that a client needs.
+    kept: tuple[str, ...] = ()  # Fields beside the arguments that a client needs, or has to send back.
 
 
 def _filled(action: object, *without: str) -> object:
@@ -82,6 +82,7 @@ FUNCTION = Form(
     write=lambda _, text: {"arguments": text},
     answer=_answer_in_text,
     streamed=("arguments", "response.function_call_arguments"),
+    kept=("namespace",),
 )
 CUSTOM = Form(
     "custom_tool_call",
@@ -90,6 +91,7 @@ CUSTOM = Form(
     write=lambda arguments, _: {"input": arguments["input"]},
     answer=_answer_in_text,
     streamed=("input", "response.custom_tool_call_input"),
+    kept=("namespace",),
 )
 LOCAL_SHELL = Form(
     "local_shell_call",

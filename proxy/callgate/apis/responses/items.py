@@ -27,13 +27,15 @@ RELAYED = frozenset({"message", "reasoning", *PROGRESS})
 _RECORDS = frozenset(
     {
         *(f"{item_type}_output" for item_type in FORMS),
-        *("program", "program_output", "clock_call", "clock_call_output", "tool_search_output"),
+        *("program_output", "clock_call_output", "tool_search_output"),
         *("video_read_call_output", "video_metadata_call_output", "mcp_approval_response"),
         *("additional_tools", "configuration_update"),
     }
 )
-# Either side may run these. Each is given with its tool's type.
-_EITHER_SIDE = {
+# These look like a client's calls, and are taken for such unless the request left their tool to the provider.
+_HOSTED_BY = {
+    "program": "programmatic_tool_calling",
+    "clock_call": "clock",
     "shell_call": "shell",
     "tool_search_call": "tool_search",
     "video_read_call": "video_read",
@@ -61,8 +63,8 @@ def type_of(item: object) -> str:
 def is_call(item: JsonObject, hosted: Container[str]) -> bool:
     """Whether a client might act on it. `hosted` has the tool types that the request left to the provider."""
     item_type = item["type"]
-    if item_type in _EITHER_SIDE:
-        return _EITHER_SIDE[item_type] not in hosted or runs_on_client(item)
+    if item_type in _HOSTED_BY:
+        return _HOSTED_BY[item_type] not in hosted or runs_on_client(item)
     if item_type in FORMS:
         return True
     return item_type not in RELAYED and item_type not in _RECORDS and may_be_call(item)

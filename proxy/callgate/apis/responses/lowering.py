@@ -4,6 +4,8 @@ They skip any other sort of tool, and refuse any other sort of item. So a custom
 member or a shell is offered as a function, and its call is released in the form that the client declared.
 """
 
+from itertools import groupby
+
 from callgate import jsontext
 from callgate.apis.checks import Request, drop, ignore, invalid, not_applied, put
 from callgate.apis.responses import forms
@@ -75,7 +77,13 @@ class Lowering:
 
     def items(self, items: list[JsonObject]) -> list[JsonObject]:
         """An item that needs no change is given back as the same object."""
-        return [lowered for item in items if (lowered := self._item(item))]
+        lowered = [each for item in items if (each := self._item(item))]
+        joined: list[JsonObject] = []
+        # callgate's lines are messages of their own, and some chat templates insist that roles alternate.
+        for is_assistants, run in groupby(lowered, key=_is_assistants):
+            together = list(run)
+            joined += _as_one(together) if is_assistants else together
+        return joined
 
     def _lower_tools(self) -> None:
         toolset = self._toolset
@@ -193,6 +201,17 @@ def _tidied(declared: Declared) -> JsonObject:
         entry = declared.entry = {key: value for key, value in entry.items() if value is not None}
         entry["parameters"] = entry.get("parameters") or {"type": "object", "properties": {}}
     return entry
+
+
+def _is_assistants(item: JsonObject) -> bool:
+    return item.get("role") == "assistant" and item["type"] == "message"
+
+
+def _as_one(messages: list[JsonObject]) -> list[JsonObject]:
+    if len(messages) == 1:
+        return messages
+    text = "".join(text_in(message.get("content")) for message in messages)
+    return [{"type": "message", "role": "assistant", "content": text}]
 
 
 def _instructs(item: JsonObject) -> bool:

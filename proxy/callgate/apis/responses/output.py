@@ -102,8 +102,8 @@ class Output:
         declared, sent = self.toolset.declared[call.name], call.wire["item"]
         form = declared.form
         item = form.write(call.arguments, call.text)
-        for key in (*self._kept, *form.kept):
-            if sent.get(key) is not None:
+        for key in (*self._kept, *form.kept) if sent["type"] == form.type else ():
+            if sent.get(key):
                 item[key] = sent[key]
         item.update(declared.address, type=form.type)
         if form is not MCP_APPROVAL:

@@ -96,14 +96,26 @@ class Toolset:
     def resolve(self, form: Form, item: JsonObject) -> str:
         """The name of the tool that a call's item is for."""
         name = tool_name(form, item)
-        if form is forms.FUNCTION and name in self.lowered:
+        if form is forms.FUNCTION and name in self.lowered and not item.get("namespace"):
             return self.lowered[name]
         if form is forms.MCP_APPROVAL and name not in self.declared:
             self._adopt(name, item)
+        if name not in self.declared and self._is_in_no_namespace(item):
+            name = item["name"]
         declared = self.declared.get(name)
-        if declared is not None and declared.form.type != form.type:
+        if declared is not None and not self._fits(declared, form, item):
             return f"{name} (as {form.type})"  # Another sort of tool by that name, which wasn't declared.
         return name
+
+    def _fits(self, declared: Declared, form: Form, item: JsonObject) -> bool:
+        """A tool named `a.b` is not the tool `b` in the namespace `a`, though rules can't tell them apart."""
+        has_stray_namespace = item.get("namespace") and "namespace" not in declared.address
+        return declared.form.type == form.type and (not has_stray_namespace or self._is_in_no_namespace(item))
+
+    def _is_in_no_namespace(self, item: JsonObject) -> bool:
+        """A provider may put a tool that has no namespace in `functions`, or in one of its own name."""
+        name, namespace = item.get("name"), item.get("namespace")
+        return isinstance(name, str) and namespace in (name, "functions") and namespace not in self.members
 
     def _adopt(self, name: str, item: JsonObject) -> None:
         """Only the provider knows the tools of a declared MCP server, so each is declared when it is met."""

@@ -35,8 +35,8 @@ def test_half_a_surrogate_pair_is_read_and_written_as_a_replacement():
 
 
 def test_the_limit_on_nesting_is_exact():
-    nested = jsontext.loads(b"[" * 200 + b"1" + b"]" * 200)
-    assert jsontext.levels(nested, 200)[-1] == [1]
+    nested = jsontext.loads(b"[" * 200 + b"1.5" + b"]" * 200)
+    assert jsontext.floats_in(nested, 200) == [1.5]
     with pytest.raises(ValueError, match="200 levels"):
         jsontext.check_depth([nested], 200)
 

@@ -46,19 +46,25 @@ def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
         return orjson.dumps(_writable(value), option=option)
 
 
-def levels(value: Any, max_depth: int) -> list[list[Any]]:
-    """All that is in a value, a list for each depth. Raises ValueError past `max_depth` levels of nesting."""
-    found = [[value]]
-    # The collector lists a whole level's members in one call, ten times as fast as a walk in Python.
-    while members := gc.get_referents(*found[-1]):
-        found.append(members)
-        if len(found) > max_depth and not {dict, list}.isdisjoint(map(type, members)):
-            raise ValueError(f"it is nested more than {max_depth} levels deep")
-    return found
+def floats_in(value: Any, max_depth: int) -> list[float]:
+    """Every float, at any depth. Raises ValueError past `max_depth` levels of nesting."""
+    floats: list[float] = []
+    level = [value]
+    for _ in range(max_depth + 1):
+        types = set(map(type, level))
+        if float in types:
+            floats += [member for member in level if type(member) is float]
+        if dict not in types and list not in types:
+            return floats
+        if Decimal in types:  # To the collector, its class is one of its members.
+            level = [member for member in level if type(member) is not Decimal]
+        # It lists a whole level's members in one call, many times faster than a walk in Python.
+        level = gc.get_referents(*level)
+    raise ValueError(f"it is nested more than {max_depth} levels deep")
 
 
 def check_depth(value: Any, max_depth: int) -> None:
-    levels(value, max_depth)
+    floats_in(value, max_depth)
 
 
 def pair_surrogates(text: str, errors: str = "surrogatepass") -> str:

@@ -21,14 +21,10 @@ def read_body(raw: bytes, max_depth: int) -> tuple[JsonObject, bytes | None]:
         except orjson.JSONDecodeError:
             # llama-server answers 500 to half a surrogate pair, which is mended when written again.
             body, original = jsontext.loads(raw), None
-        if any(map(_may_be_rounded, jsontext.levels(body, max_depth))):
+        if max(map(abs, jsontext.floats_in(body, max_depth)), default=0) >= _LONG_INTEGER:
             body = jsontext.loads_exact(raw)
     except ValueError as error:
         raise Refusal("invalid_json", f"The body can't be read as JSON: {error}.") from None
     if not isinstance(body, dict):
         raise Refusal("invalid_json", "The body must be a JSON object.")
     return body, original
-
-
-def _may_be_rounded(values: list[object]) -> bool:
-    return float in map(type, values) and any(type(v) is float and abs(v) >= _LONG_INTEGER for v in values)

@@ -5,7 +5,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test lint format parts bench soak pins
+.PHONY: help demo test lint format parts bench soak fuzz pins
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1	/p' Makefile
@@ -20,13 +20,13 @@ lint: .venv/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: .venv/.dev ## Format the code
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-parts: ## Install the real backends and servers that the tests use (several GB; needs micromamba)
+parts: ## Install the real backends and servers that the tests use (several GB; needs micromamba and Node.js)
 	@set -e; for part in tests/real/parts/*; do \
 		if [ -f $$part ] && [ -x $$part ]; then echo "Installing $$part"; $$part; fi; done
 
@@ -35,6 +35,10 @@ bench: .venv/.dev ## Time callgate beside other proxies
 
 soak: .venv/.dev ## Run a long load with faults, and look for leaks
 	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: .venv/.dev ## Fuzz the parsers with atheris
+	$(INSTALL) atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 pins: ## Write constraints.txt anew, with the newest version of everything
 	set -e; fresh=$$(mktemp -d); trap 'rm -rf "$$fresh"' EXIT; \

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from callgate.errors import SetupError
+from callgate.policy.file import PolicyFile
 from callgate.policy.load import load_policy, parse_policy
 from callgate.policy.units import parse_duration, parse_size
 from tests.policy.deciding import EXAMPLE, decide_line
@@ -83,6 +84,8 @@ def test_sections_may_be_left_bare():
         ("version: 1\ntools:\n", "2: tools.default: this key is required; expected allow, ask or deny"),
         ("version: 1\ntools:\n\tdefault: ask", "3: expected spaces, but found a tab"),
         ("version: 1\ntools: {default:ask}", "2: tools.default:ask: unknown key; YAML needs a space"),
+        ("version:\u00a01\ntools: {}", "1: expected a space, but found a no-break space"),
+        ("```yaml\nversion: 1\n```", "1: expected YAML alone, but found a Markdown fence"),
         ("version: 1\nTools: {}", "2: Tools: unknown key; did you mean `tools`?"),
         ("version: 1\nversion: 1", "2: version: expected each key once, but this one is also on line 1"),
         ("version: 1\n---\nversion: 1", "3: expected one YAML document"),
@@ -175,6 +178,17 @@ def test_each_failing_test_stops_the_load_and_names_its_tool():
 def test_a_file_that_cannot_be_read_is_named(tmp_path, name):
     with pytest.raises(SetupError, match=re.escape(f"{tmp_path / name}: the policy can't be read")):
         load_policy(tmp_path / name)
+
+
+def test_the_reference_has_a_working_example_and_names_every_key():
+    page = (EXAMPLE.parents[2] / "docs" / "policy.md").read_text()
+    assert load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]).file.tests
+    sections = PolicyFile.model_json_schema()["$defs"]
+    elsewhere = ("ServerTools", "Sandbox", "McpServer")
+    keys = {
+        key for name in sections if not name.startswith(elsewhere) for key in sections[name]["properties"]
+    }
+    assert [key for key in keys if not re.search(rf"[`.]{key}[`:]", page)] == []
 
 
 def test_the_hash_follows_the_text():

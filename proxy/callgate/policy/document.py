@@ -21,6 +21,7 @@ _CONSTANTS = {
     for spelling in (str.lower, str.title, str.upper)
 }
 _MERGE_KEY = "<<"
+_NO_BREAK_SPACE = re.compile(rb"[ -]*+(\w+:)?\xc2\xa0")  # In the indent, or after a key.
 
 
 class Problem(NamedTuple):
@@ -55,7 +56,7 @@ class Document:
             self._events = yaml.parse(text, Loader=yaml.SafeLoader)
             self._read_stream()
         except yaml.MarkedYAMLError as error:
-            raise _syntax_error(error) from None
+            raise _syntax_error(error, text) from None
         except yaml.reader.ReaderError as error:
             raise _encoding_error(error, text) from None
         self.value = self._root.value
@@ -165,12 +166,17 @@ def _scalar(event: yaml.ScalarEvent, line: int) -> object:
     return float(text) if repr(float(text)) == text else Decimal(text)
 
 
-def _syntax_error(error: yaml.MarkedYAMLError) -> Unreadable:
+def _syntax_error(error: yaml.MarkedYAMLError, text: bytes) -> Unreadable:
     mark = error.problem_mark or error.context_mark
     line = mark.line + 1 if mark else 1
     problem, context = error.problem or "", error.context or ""
     if "'\\t'" in problem:
         return Unreadable(line, "expected spaces, but found a tab, which YAML doesn't take here")
+    for number, row in enumerate(text.splitlines()[:line], 1):
+        if _NO_BREAK_SPACE.match(row):
+            return Unreadable(number, "expected a space, but found a no-break space, as web pages have")
+        if row.startswith(b"```"):
+            return Unreadable(number, "expected YAML alone, but found a Markdown fence")
     if "alias" in context:
         return Unreadable(line, "to YAML a leading `*` is an alias; put a glob in quotes")
     if "escape" in problem:

@@ -112,12 +112,9 @@ def all_operands(command: Command, words: list[str]) -> Iterator[str]:
     yield from command.inputs
     if command.folders != ("",) and _searches_folder(command):
         yield "."
-    options_ended = False
-    for word in words:
-        if options_ended or not word.startswith("-") or isinstance(word, Vague):
+    for word, is_operand in _sorted_words(words):
+        if is_operand:
             yield word
-        elif word == "--":
-            options_ended = True
         elif word[1:2] != "-" and not word[1:].isalnum():
             yield from (
                 word[start:] for start in range(2, min(len(word), _MAX_BUNDLE)) if word[1:start].isalnum()
@@ -131,17 +128,22 @@ def all_operands(command: Command, words: list[str]) -> Iterator[str]:
 def plain_operands(command: Command, words: list[str]) -> Iterator[str]:
     """The words that aren't flags, and the values attached to flags."""
     yield from command.inputs
-    options_ended = False
-    for word in words:
-        if options_ended or not word.startswith("-") or isinstance(word, Vague):
+    for word, is_operand in _sorted_words(words):
+        if is_operand:
             yield word
-        elif word == "--":
-            options_ended = True
         elif word.startswith("--"):
             if not _NOT_A_PATH.fullmatch(value := word.partition("=")[2]):
                 yield value
         elif len(word) > 2 and not word[1:].isalnum():
             yield word[2:]
+
+
+def _sorted_words(words: list[str]) -> Iterator[tuple[str, bool]]:
+    """Each word, and whether it is an operand rather than a flag."""
+    end = words.index("--") if "--" in words else len(words)
+    for index, word in enumerate(words):
+        if index != end:
+            yield word, index > end or not word.startswith("-") or isinstance(word, Vague)
 
 
 def _searches_folder(command: Command) -> bool:

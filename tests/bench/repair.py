@@ -75,7 +75,7 @@ def result_of(response):
 
 
 def turns_served(log_file):
-    return log_file.read_text(errors="replace").count("stop processing")
+    return log_file.read_text(errors="replace").count("processing task")  # Logged as each one starts.
 
 
 def measure(url, prompts, log_file):

@@ -1,0 +1,17 @@
+# Text Generation Inference, on one NVIDIA GPU, in place of llama-server.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: callgate
+
+images:
+  - name: callgate-tgi
+    newName: callgate-tgi  # Where you pushed the image of the Dockerfile beside this file.
+    newTag: 3.3.7
+
+configMapGenerator:
+  - name: callgate-model
+    behavior: merge
+    literals: [MODEL=Qwen/Qwen2.5-1.5B-Instruct]
+
+resources: [../../kubernetes]
+patches: [{path: backend.yaml}]

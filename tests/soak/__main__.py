@@ -1,0 +1,39 @@
+"""Load and faults, on loopback: `python -m tests.soak [PART ...]`. docs/reliability.md says more."""
+
+import argparse
+import sys
+
+from tests.soak import bystander, holds, mixed, scaling
+
+_FAULTS_SHOWN = 10
+
+PARTS = {
+    "holds": lambda options: holds.run(options.holds),
+    "large-holds": lambda _: holds.run(600, messages=201, characters=1210),
+    "mixed": lambda options: mixed.run(options.exchanges, seed=options.seed)[0],
+    "scaling": lambda _: scaling.run(),
+    "bystander": lambda _: bystander.run(),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.soak")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--holds", type=int, default=9_000)
+    parser.add_argument("--exchanges", type=int, default=100_000)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    faults = 0
+    for name in options.parts or PARTS:
+        print(f"\n== {name}", flush=True)
+        report = PARTS[name](options)
+        print(*report.figures, *(f"FAULT {fault}" for fault in report.faults[:_FAULTS_SHOWN]), sep="\n")
+        faults += len(report.faults)
+    print(f"\nFaults: {faults}")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

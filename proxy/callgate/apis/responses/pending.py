@@ -26,9 +26,9 @@ class PendingItem:
         if not isinstance(piece, str):
             raise unreadable_answer("a piece of a call is not text")
         if piece:
-            self._budget.spend(piece)
+            self._budget.spend("", size := _bytes_in(piece))
             self._pieces.append(piece)
-            self._streamed += len(piece)
+            self._streamed += size
         return b""
 
     def update(self, given: JsonObject) -> None:
@@ -41,7 +41,7 @@ class PendingItem:
         if streamed and given.get(streamed[0]):
             self._pieces.clear()
         # A backend sends each call up to four times over, and that counts once.
-        size = len(jsontext.dumps(item)) - CALL_OVERHEAD - self._streamed
+        size = _size_of(item, streamed[0] if streamed else "") - CALL_OVERHEAD - self._streamed
         if size > self._charged:
             self._budget.spend("", size - self._charged)
             self._charged = size
@@ -54,3 +54,15 @@ class PendingItem:
             self.item[streamed[0]] = jsontext.pair_surrogates(start + "".join(self._pieces))
             self._pieces.clear()
         return self.item
+
+
+def _size_of(item: JsonObject, text_field: str) -> int:
+    """Arguments that are text count as they are, as on the other APIs, and not escaped once more."""
+    text = item.get(text_field)
+    if not isinstance(text, str):
+        return len(jsontext.dumps(item))
+    return len(jsontext.dumps({**item, text_field: ""})) + _bytes_in(text)
+
+
+def _bytes_in(text: str) -> int:
+    return len(text.encode(errors="replace"))

@@ -92,7 +92,7 @@ def test_a_deny_rule(rule, line, expected):
             allow("git status"),
             allow=[
                 "git status -s",
-                "git  'status'",
+                "git  status",
                 "bash -c 'git status'",
                 "bash -c \"bash -lc 'git status'\"",
             ],
@@ -173,3 +173,10 @@ def test_operands_are_joined_to_the_calls_workdir(line, workdir, expected):
 def test_no_line_for_another_shell_is_understood():
     policy = policy_of(allow("dir"), deny("del"), shell="other")
     assert [decide_line(policy, line) for line in ("dir", "del x")] == ["ask", "deny"]
+
+
+@pytest.mark.parametrize("line", ["'ls'", 'l""s -l', 'git "status"', "(ls)", "ls; (ls | ls)", "(bash -c ls)"])
+def test_an_allow_rule_sees_through_no_quotes_or_subshell(line):
+    rules = allow("ls", "git status"), deny("rm")
+    assert decide_line(policy_of(*rules), line) == "ask"
+    assert decide_line(policy_of(*rules, code_default="allow"), line) == "allow"  # It is still understood.

@@ -25,7 +25,6 @@ grep -c "a\|b" notes.txt >/dev/null && echo found || echo "not found!"
 rg -n -g '*.ts' 'a b' src
 cd a && ls
 cd .. && cd ../b && ls
-(cd src && ls) 2>/dev/null
 cd /tmp; ls & pwd
 cat README.md docs/a.md | wc -w
 cat 'é 日本語.txt'

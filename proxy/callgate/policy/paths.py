@@ -9,14 +9,14 @@ Folders = tuple[str | None, ...]
 HOME_FOLDER_REGEX = r"(?:~[^/]*|/root|/(?:home|[Uu]sers)/[^/]+)"
 HOME_FOLDER = re.compile(HOME_FOLDER_REGEX + r"(?![^/])")
 
-_LONGEST_FOLDER = 512  # It is joined to every operand, so its length multiplies the cost of a line.
+LONGEST_FOLDER = 512  # It is joined to every operand, so its length multiplies the cost of a line.
 _TILDE = re.compile(r"~([A-Za-z_][\w.-]*)?")
 
 
 def place(path: str, folder: str | None) -> str | None:
     """The path as seen from the folder, with `.` and `..` resolved. None when that can't be told."""
     if not path.startswith(("/", "~")):
-        if folder is None or len(folder) > _LONGEST_FOLDER:
+        if folder is None or len(folder) > LONGEST_FOLDER:
             return None
         path = f"{folder}/{path}" if folder else path
     if path.startswith("~"):

@@ -83,10 +83,13 @@ class Policy:
         strictest: Ruling | None = None
         for step in reader.steps:
             if ruling := self._decide_step(step, sure, possible):
-                parts.append(Part(step.text, step.start, step.end, *ruling))
-                strictest = _stricter(strictest, ruling) if strictest else ruling
+                decision, rule, reason = ruling
+                parts.append(Part(step.text, step.start, step.end, decision, rule, reason))
+                if not strictest or _is_stricter(ruling, strictest):
+                    strictest = ruling
         assert strictest  # Each line has a command that needs leave, or a doubt.
-        return Verdict(*strictest, reader.text or None, tuple(parts))
+        decision, rule, reason = strictest
+        return Verdict(decision, rule, reason, reader.text or None, tuple(parts))
 
     def _decide_step(self, step: Step, call_sure: int, call_possible: int) -> Ruling | None:
         """None for a step that is only the `bash -c` around other steps."""
@@ -105,7 +108,8 @@ class Policy:
             elif not maybe_objecting:
                 continue
             ruling = rules.ruling(matching, possible | maybe_objecting, self._code_default)
-            strictest = _stricter(strictest, ruling) if strictest else ruling
+            if not strictest or _is_stricter(ruling, strictest):
+                strictest = ruling
         return strictest
 
     def _in_doubt(self, doubt: str, sure: int, possible: int) -> Ruling:
@@ -128,12 +132,11 @@ class Policy:
         )
 
 
-def _stricter(first: Ruling, second: Ruling) -> Ruling:
+def _is_stricter(ruling: Ruling, other: Ruling) -> bool:
     """Of two that decide alike, one that names a rule explains more, unless it allows only its own part."""
-    if second.decision > first.decision:
-        return second
-    explains_more = second.decision == first.decision and second.rule and not first.rule
-    return second if explains_more and second.decision is not Decision.ALLOW else first
+    if ruling.decision != other.decision:
+        return ruling.decision > other.decision
+    return bool(ruling.rule) and not other.rule and ruling.decision is not Decision.ALLOW
 
 
 def _declared_arguments(schema: JsonObject) -> Collection[str] | None:

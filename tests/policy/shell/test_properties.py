@@ -10,7 +10,7 @@ from tests.policy.deciding import allow, decide_line, deny, policy_of, verdict_o
 RULES = allow("ls", "wc", "git status"), deny("rm", flags=["-r", "--recursive"]), deny("git push")
 ALLOW_LIST, DENY_LIST = policy_of(*RULES), policy_of(*RULES, default="allow", code_default="allow")
 
-ALLOWED = [["ls"], ["ls", "-la", "a b"], ["wc", "-l", "rm"], ["git", "status", "; rm -r x"]]
+OPERANDS = [[], ["-la", "a b"], ["-l", "rm"], ["; rm -r x"]]
 DENIED = [["rm", "-rf", "x"], ["/bin/rm", "x", "--recur"], ["git", "push"], ["git", "-C", "x", "push"]]
 JOINERS = [";", " ; ", "&&", " && ", " || ", "|", " |& ", " & ", "\n", " &&\n", " # note\n"]
 PREFIXES = [
@@ -60,13 +60,20 @@ def joined(first, second):
 
 
 harmless_commands = filled(
-    "{}{}", commands(ALLOWED, PLAIN_QUOTINGS), st.sampled_from(["", " 2>&1", " >/dev/null"])
+    "{} {}{}",
+    st.sampled_from(["ls", "wc", "git  status"]),
+    commands(OPERANDS, PLAIN_QUOTINGS),
+    st.sampled_from(["", " 2>&1", " >/dev/null", " < 'a b'"]),
+)
+redirected_commands = filled(
+    "ls a {}{}{}",
+    st.sampled_from([">", ">> ", "2>", "1> ", "<", "< "]),
+    st.sampled_from(["x", "1", "'a b'", "*.py", "/dev/null", "/dev/null2", "'/dev/null'", "/dev/tcp/a/1"]),
+    st.sampled_from(["", " 2>&1"]),
 )
 harmless_lines = st.recursive(
     harmless_commands,
-    lambda lines: (
-        joined(lines, lines) | filled("( {} )", lines) | filled("bash -lc {}", lines.map(shlex.quote))
-    ),
+    lambda lines: joined(lines, lines) | filled("bash -lc {}", lines.map(shlex.quote)),
     max_leaves=4,
 )
 denied_commands = st.one_of(
@@ -104,7 +111,10 @@ def test_allowed_commands_pass_however_they_are_joined(line):
 
 
 @settings(max_examples=200)
-@given(st.lists(harmless_commands, min_size=1, max_size=4), st.sampled_from([";", " && ", "||", " | ", "\n"]))
+@given(
+    st.lists(harmless_commands | redirected_commands, min_size=1, max_size=4),
+    st.sampled_from([";", " && ", "||", " | ", "\n"]),
+)
 def test_the_short_cut_reads_a_line_as_the_tree_does(pieces, joiner):
     line = joiner.join(pieces)
     assert plain_statements(line, 100) == tree_statements(line)

@@ -28,16 +28,19 @@ class _Node:
 
 
 class AllowIndex:
-    """Allow rules match a command only as it is written."""
+    """Allow rules match a command only as it is written: a `Vague` or `Veiled` word names nothing."""
 
     def __init__(self, workdir: str) -> None:
         self._root = _Node()
         self._flags, self._except_flags = FlagIndex(), FlagIndex()
         self._operands, self._except_operands = EveryReading(workdir), AnyReading(workdir)
+        self._conditional = 0  # The rules that need more than their leading words.
 
     def add(self, rule: Rule, bit: int) -> None:
         for command in rule.command:
             self._root.add(command.split(), bit)
+        if rule.flags or rule.except_flags or rule.operands or rule.except_operands:
+            self._conditional |= bit
         _add_conditions(rule, bit, self._flags, self._except_flags, self._operands, self._except_operands)
 
     def compile(self) -> None:
@@ -46,14 +49,18 @@ class AllowIndex:
 
     def match(self, command: Command, wanted: int) -> tuple[int, int]:
         """The rules that match, and the most words that any of them names."""
-        matched = named = 0
-        node: _Node | None = self._root
-        for count, word in enumerate(command.words, 1):
-            node = node.children.get(word) if node and not isinstance(word, Vague) else None
-            if node is None:
+        matched = named = count = 0
+        children = self._root.children
+        for word in command.words:
+            if word not in children or type(word) is not str:
                 break
-            if node.bits & wanted and (bits := self._fitting(command, count, node.bits & wanted)):
+            node, count = children[word], count + 1
+            bits = node.bits & wanted
+            if bits & self._conditional:
+                bits = self._fitting(command, count, bits)
+            if bits:
                 matched, named = matched | bits, count
+            children = node.children
         return matched, named
 
     def _fitting(self, command: Command, named: int, bits: int) -> int:
@@ -76,9 +83,8 @@ class StrictIndex:
     def __init__(self, workdir: str) -> None:
         self._root = _Node()
         self._flags, self._except_flags = FlagIndex(), FlagIndex()
-        self._command_flags: list[
-            FlagIndex
-        ] = []  # `git push --force` needs its flags, all of them, anywhere.
+        # `git push --force` needs its flags, all of them, anywhere.
+        self._command_flags: list[FlagIndex] = []
         self._operands, self._except_operands = AnyReading(workdir), EveryReading(workdir)
 
     def add(self, rule: Rule, bit: int) -> None:
@@ -102,7 +108,8 @@ class StrictIndex:
         program = self._root.children.get(command.program)
         if program is None and not self._root.bits:
             return 0, 0
-        reached, possible = _follow(program, command.words) if program else ({}, 0)
+        reached: dict[_Node, tuple[int, ...]] = {program: ()} if program else {}
+        possible = _follow(reached, command.words) if program and program.children else 0
         if self._root.bits:
             reached[self._root] = ()
         sure = 0
@@ -118,11 +125,13 @@ class StrictIndex:
 
     def _match_operands(self, command: Command, used: tuple[int, ...]) -> Answer:
         words = command.words[1:]
-        for index in reversed(used):
+        for index in used[::-1]:
             del words[index - 1]
         sure = possible = 0
         for operand in all_operands(command, words):
             one_sure, one_possible = self._operands.match(operand, command.folders)
+            if not one_possible:
+                continue
             counted = -1
             if one_possible & self._except_operands.bits:
                 counted = ~self._except_operands.match(operand, command.folders)
@@ -147,15 +156,12 @@ def is_flag(word: str) -> bool:
     return word.startswith("-") and bool(word.strip("-"))
 
 
-def _follow(program: _Node, words: list[str]) -> tuple[dict[_Node, tuple[int, ...]], int]:
-    """The nodes that the words reach, with the indexes of the words used, and the rules they might reach.
+def _follow(reached: dict[_Node, tuple[int, ...]], words: list[str]) -> int:
+    """Add the nodes that the words reach, with the indexes of those used. Gives the rules they might reach.
 
     Options may come before a subcommand, and the word after an option may be its value.
     """
-    reached: dict[_Node, tuple[int, ...]] = {program: ()}
-    if not program.children:
-        return reached, 0
-    waiting = [program]
+    waiting = list(reached)
     possible, may_be_value = 0, False
     for index in range(1, len(words)):
         if not waiting:
@@ -172,7 +178,7 @@ def _follow(program: _Node, words: list[str]) -> tuple[dict[_Node, tuple[int, ..
                 stepped += [child] if child.children else []
         waiting = waiting + stepped if is_option or may_be_value else stepped
         may_be_value = is_option and "=" not in word
-    return reached, possible
+    return possible
 
 
 def _could_lead_on(word: Vague, node: _Node) -> bool:

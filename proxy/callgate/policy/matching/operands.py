@@ -1,10 +1,17 @@
 """Matches rules' globs against a command's operands, which are mostly paths."""
 
 import re
-from collections.abc import Iterator
 
 from callgate.policy.matching import Answer
-from callgate.policy.paths import HOME_FOLDER, HOME_FOLDER_REGEX, Folders, climbs, place, relative_to
+from callgate.policy.paths import (
+    HOME_FOLDER,
+    HOME_FOLDER_REGEX,
+    LONGEST_FOLDER,
+    Folders,
+    climbs,
+    place,
+    relative_to,
+)
 from callgate.policy.patterns import Patterns, glob_regex
 from callgate.policy.shell.reader import Command
 from callgate.policy.shell.words import Vague
@@ -24,11 +31,13 @@ class AnyReading:
         self._workdir = workdir
         self._patterns = Patterns(any_case=True)
         self._from_home = Patterns(any_case=True)  # `/home/ada/x` may be what `~/x` means.
+        self._has_relative = False  # A glob that could match a relative path but not its whole path.
 
     def add(self, glob: str, bit: int) -> None:
         self.bits |= bit
         for spelling in _with_folder(glob.removeprefix("./") or "."):
             self._patterns.add_glob(spelling, bit)
+            self._has_relative |= not spelling.startswith(("*", "/", "~"))
             if home := HOME_FOLDER.match(spelling):
                 regex = glob_regex(spelling[home.end() :].lower())
                 if home[0] == "~":
@@ -43,10 +52,11 @@ class AnyReading:
         self._from_home.compile()
 
     def match(self, operand: str, folders: Folders) -> Answer:
-        sure = self._patterns.match(operand)
         possible = self.bits if isinstance(operand, Vague) else 0
-        if folders == ("",) and _is_resolved(operand):
+        if path := self._one_reading(operand, folders):
+            sure = self._patterns.match(path)
             return sure, sure | possible
+        sure = self._patterns.match(operand)
         for path in {place(operand, folder) for folder in ("", *folders)}:
             if path is None:
                 possible = self.bits
@@ -60,6 +70,17 @@ class AnyReading:
             elif climbs(path) and "" in folders:  # Far enough up is the root.
                 possible |= self._patterns.match(place(path, "/") or "")
         return sure, sure | possible
+
+    def _one_reading(self, operand: str, folders: Folders) -> str | None:
+        """For most operands, one path matches all that any of their readings would."""
+        if len(folders) != 1 or not (operand == "." or _is_resolved(operand)):
+            return None
+        folder = folders[0]
+        if folder == "":
+            return operand
+        if self._has_relative or not folder or folder[0] in "~." or len(folder) > LONGEST_FOLDER:
+            return None
+        return None if operand == "." else f"{folder.rstrip('/')}/{operand}"
 
 
 class EveryReading:
@@ -107,43 +128,46 @@ class EveryReading:
         return bits
 
 
-def all_operands(command: Command, words: list[str]) -> Iterator[str]:
+def all_operands(command: Command, words: list[str]) -> list[str]:
     """Whatever could be an operand: `--file=x`, `-fx`, `if=x` and `@x` may each name the file x."""
-    yield from command.inputs
-    if command.folders != ("",) and _searches_folder(command):
-        yield "."
-    for word, is_operand in _sorted_words(words):
-        if is_operand:
-            yield word
-        elif word[1:2] != "-" and not word[1:].isalnum():
-            yield from (
-                word[start:] for start in range(2, min(len(word), _MAX_BUNDLE)) if word[1:start].isalnum()
-            )
+    operands, flags = _operands_and_flags(command, words)
+    if command.folders != ("",) and "." not in operands and _searches_folder(command):
+        operands.append(".")
+    for flag in flags:
+        if not flag[1:].isalnum() and flag[1:2] != "-":
+            starts = range(2, min(len(flag), _MAX_BUNDLE))
+            operands += [flag[start:] for start in starts if flag[1:start].isalnum()]
+    for word in words:
         if "=" in word:
-            yield word.partition("=")[2].removeprefix("@")
-        elif word.startswith("@"):
-            yield word[1:]
+            operands.append(word.partition("=")[2].removeprefix("@"))
+        elif word[:1] == "@":
+            operands.append(word[1:])
+    return operands
 
 
-def plain_operands(command: Command, words: list[str]) -> Iterator[str]:
+def plain_operands(command: Command, words: list[str]) -> list[str]:
     """The words that aren't flags, and the values attached to flags."""
-    yield from command.inputs
-    for word, is_operand in _sorted_words(words):
-        if is_operand:
-            yield word
-        elif word.startswith("--"):
-            if not _NOT_A_PATH.fullmatch(value := word.partition("=")[2]):
-                yield value
-        elif len(word) > 2 and not word[1:].isalnum():
-            yield word[2:]
+    operands, flags = _operands_and_flags(command, words)
+    for flag in flags:
+        if flag.startswith("--"):
+            if not _NOT_A_PATH.fullmatch(value := flag.partition("=")[2]):
+                operands.append(value)
+        elif len(flag) > 2 and not flag[1:].isalnum():
+            operands.append(flag[2:])
+    return operands
 
 
-def _sorted_words(words: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each word, and whether it is an operand rather than a flag."""
-    end = words.index("--") if "--" in words else len(words)
-    for index, word in enumerate(words):
-        if index != end:
-            yield word, index > end or not word.startswith("-") or isinstance(word, Vague)
+def _operands_and_flags(command: Command, words: list[str]) -> tuple[list[str], list[str]]:
+    operands: list[str] = [*command.inputs]
+    flags: list[str] = []
+    for word in words:
+        if word[:1] != "-" or isinstance(word, Vague):
+            operands.append(word)
+        elif word == "--":
+            return operands + words[words.index("--") + 1 :], flags
+        else:
+            flags.append(word)
+    return operands, flags
 
 
 def _searches_folder(command: Command) -> bool:

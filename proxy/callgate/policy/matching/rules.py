@@ -57,14 +57,19 @@ class RuleIndex:
     def named(self, tool: str, caller: str | None, backend: str) -> int:
         """The rules whose conditions on names hold."""
         bits = self._all
-        for patterns, name in ((self._tools, tool), (self._callers, caller or ""), (self._backends, backend)):
-            if bits & patterns.bits:
-                bits &= patterns.match(name) | ~patterns.bits
+        if self._tools.bits:
+            bits &= self._tools.match(tool) | ~self._tools.bits
+        if self._callers.bits:
+            bits &= self._callers.match(caller or "") | ~self._callers.bits
+        if self._backends.bits:
+            bits &= self._backends.match(backend) | ~self._backends.bits
         return bits
 
     def ruling(self, sure: int, possible: int, default: Ruling) -> Ruling:
         """The strictest rule that matches, or else the default."""
         best = self._first(sure) if sure else default
+        if not possible:
+            return best
         unsure = possible & ~sure & self.strict
         if not unsure or (sure and best.decision is not Decision.ALLOW):
             return best

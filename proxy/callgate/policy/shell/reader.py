@@ -57,7 +57,7 @@ class Step:
 
 
 def program_name(word: str) -> str:
-    return word.rpartition("/")[2].lower().removesuffix(".exe")
+    return word.lower() if word.isalnum() else word.rpartition("/")[2].lower().removesuffix(".exe")
 
 
 class Reader:
@@ -90,7 +90,8 @@ class Reader:
         self.steps.append(step)
         self._characters -= len(step.text)
         step.doubt = _TOO_LONG if self._is_spent else _character_doubt(step.text)
-        self._read_command(step, _command(list(argv), (), self._trail.here), self._trail, 0)
+        command = Command(program_name(argv[0]), list(argv), (), self._trail.here)
+        self._read_command(step, command, self._trail, 0)
         # A client that joins the words and hands them to a shell would run more than this one command.
         if not _PROGRAM.fullmatch(argv[0]) or (argv[0] != "find" and not _OPERATORS.isdisjoint(argv)):
             step.doubt = "shell syntax in a list of words"
@@ -112,12 +113,14 @@ class Reader:
         # A nested line that had escapes in it isn't in the text as it is. Its steps point at all of `around`.
         offset = self.text.find(line[:MAX_CHARACTERS], around.start, around.end) if depth else around.start
         for statement in self._statements(line, around):
-            start, end = statement.start, statement.end
-            span = (offset + start, offset + end) if offset >= 0 else (around.start, around.end)
-            self.steps.append(step := Step(line[start:end], *span, [], statement.doubt))
+            start, end, words = statement.start, statement.end, statement.words
+            step = Step(line[start:end], offset + start, offset + end, [], statement.doubt)
+            if offset < 0:
+                step.start, step.end = around.start, around.end
+            self.steps.append(step)
             trail.pass_joiner(statement.joiner)
-            if statement.words:
-                command = _command(statement.words, statement.inputs + inputs, trail.here)
+            if words:
+                command = Command(program_name(words[0]), words, statement.inputs + inputs, trail.here)
                 self._read_command(step, command, trail, depth)
             if self._words < 0:
                 return
@@ -127,7 +130,7 @@ class Reader:
         if self._characters < 0:
             self.add_doubt(_TOO_LONG, around)
             line = line[:MAX_TREE_CHARACTERS]
-        if doubt := _character_doubt(line):
+        if not line.isprintable() and (doubt := _character_doubt(line)):
             self.add_doubt(doubt, around)
         statements = plain_statements(line, self._words) or tree_statements(self._cut_for_tree(line, around))
         if not statements:
@@ -156,7 +159,8 @@ class Reader:
                 return
             del words[MAX_WORDS:]
         name = words[0]
-        if isinstance(name, Vague) or name in RESERVED_WORDS or not _PROGRAM.fullmatch(name):
+        is_name = (name.isascii() and name.isalnum()) or _PROGRAM.fullmatch(name)
+        if not is_name or name in RESERVED_WORDS or isinstance(name, Vague):
             self._read_odd_command(step, command, trail, depth)
         else:
             self._add_command(step, command, trail, depth)
@@ -185,7 +189,7 @@ class Reader:
 
     def _read_started(self, step: Step, wrapper: Command, started: Started, trail: Trail, depth: int) -> None:
         step.doubt = step.doubt or started.doubt
-        if wrapper.words[:-1] in _READ_AS_LINE and not started.doubt:
+        if wrapper.words[:-1] in _READ_AS_LINE and type(wrapper.words[0]) is str and not started.doubt:
             wrapper.needs_leave = False
         for index, words in started.commands:
             self._read_command(step, _within(wrapper, words, index), trail, depth)
@@ -195,10 +199,6 @@ class Reader:
             self._read_command(step, guess, trail, depth)
         for line in started.lines:
             self._read_line(line, step, Trail(wrapper.folders), wrapper.inputs, depth)
-
-
-def _command(words: list[str], inputs: tuple[str, ...], folders: Folders) -> Command:
-    return Command(program_name(words[0]), words, inputs, folders)
 
 
 def _within(wrapper: Command, words: list[str], index: int) -> Command:
@@ -213,7 +213,7 @@ def _is_prefix(word: str) -> bool:
 
 
 def _character_doubt(text: str) -> str | None:
-    if text.isprintable() or text.replace("\n", "").replace("\t", "").isprintable():
+    if text.replace("\n", "").replace("\t", "").isprintable():
         return None
     is_hidden = any(
         unicodedata.category(character) in _HIDDEN_CATEGORIES for character in set(text) - {"\n", "\t"}

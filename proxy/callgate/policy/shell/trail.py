@@ -7,28 +7,28 @@ _MAX_FOLDERS = 8
 
 
 class Trail:
-    __slots__ = ("_is_sure", "_moved", "_visited", "here")
+    __slots__ = ("_joiner", "_moved", "_visited", "here")
 
     def __init__(self, folders: Folders) -> None:
         self.here = self._visited = folders
         self._moved: Folders = ()  # Where the command just before has gone, if it succeeded.
-        self._is_sure = True  # The next `&&` is passed only if this command ran in the shell itself.
+        self._joiner = ""  # Before the current command.
 
     def pass_joiner(self, joiner: str) -> None:
         if joiner == "&&":
             self.here = self._moved or self.here
         elif joiner != "|":
             self.here = self._visited
-        self._moved = ()
-        self._is_sure = joiner.strip("(;") in ("", "&&")
+        self._moved, self._joiner = (), joiner
 
     def change_folder(self, words: list[str], *, is_wrapped: bool) -> None:
         target = _target(words)
-        moved = tuple(None if target is None else place(target, folder) for folder in self.here)
+        moved = tuple([None if target is None else place(target, folder) for folder in self.here])
         visited = tuple(dict.fromkeys(self._visited + moved))
         self._visited = visited if len(visited) <= _MAX_FOLDERS else (None, *visited[-_MAX_FOLDERS:])
         self.here = self._visited
-        if self._is_sure and not is_wrapped and words[0] == "cd":
+        # The next `&&` is passed only if this command ran in the shell itself.
+        if self._joiner.strip("(;") in ("", "&&") and not is_wrapped and words[0] == "cd":
             self._moved = moved
 
 

@@ -7,13 +7,13 @@ flattened to tokens, and these must cover the line exactly, each word checked ag
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from callgate.policy.shell.statements import Statement
-from callgate.policy.shell.words import Vague, read_word
+from callgate.policy.shell.words import Veiled, read_word
 
 _BASH = Language(tree_sitter_bash.language())
 _MAX_SUBSTITUTION_DEPTH = 8
@@ -39,7 +39,8 @@ _SUBSTITUTION = re.compile(r"[$<>]\(|`")
 _WORD, _REDIRECT, _JOINER, _COMMENT, _OTHER = range(5)
 
 
-class _Token(NamedTuple):
+@dataclass(slots=True)
+class _Token:
     kind: int
     start: int
     end: int
@@ -117,6 +118,7 @@ class _Assembler:
         self._joiner = ";"
         self._redirect = ""  # An operator that waits for its word.
         self._ends_in_dash = False  # dash reads `&>` as `&`, so that the words after it are a new command.
+        self._subshells = 0  # Those that are open.
         self.covers_line = True
 
     def assemble(self, tokens: Iterator[_Token]) -> list[Statement]:
@@ -131,6 +133,7 @@ class _Assembler:
             elif token.kind != _COMMENT:
                 self._close()
                 self._joiner += text or "?"
+                self._subshells += (text == "(") - (text == ")")
             before = token
         self._pass_gap(before, _Token(_OTHER, len(self._line), len(self._line)))
         self._close()
@@ -142,7 +145,7 @@ class _Assembler:
         for token in tokens:
             last = merged[-1] if merged and merged[-1].kind == token.kind == _WORD else None
             if last and not self._line[last.end : token.start].replace("\\\n", ""):
-                merged[-1] = last._replace(end=token.end)
+                last.end = token.end
             else:
                 merged.append(token)
         return merged
@@ -180,13 +183,12 @@ class _Assembler:
         word, doubt = read_word(source)
         operator, self._redirect = self._redirect, ""
         if not operator:
-            statement.words.append(word)
+            is_veiled = self._subshells > 0 and not statement.words and type(word) is str
+            statement.words.append(Veiled(word) if is_veiled else word)
             doubt = doubt or ("words after `&>`" if self._ends_in_dash else None)
-        elif operator in ("<", "0<") and not _is_network(word):
-            statement.inputs += (word,)
-        else:
-            doubt = doubt or _redirect_doubt(operator, word)
         statement.doubt = statement.doubt or doubt
+        if operator:
+            statement.add_redirect(operator, word)
 
     def _add_redirect(self, statement: Statement, operator: str) -> None:
         if self._redirect or operator.endswith("-"):
@@ -203,17 +205,3 @@ class _Assembler:
             if statement.words or statement.doubt:
                 self._statements.append(statement)
         self._redirect, self._ends_in_dash = "", False
-
-
-def _is_network(file: str) -> bool:
-    return not isinstance(file, Vague) and file.startswith(("/dev/tcp/", "/dev/udp/"))
-
-
-def _redirect_doubt(operator: str, target: str) -> str | None:
-    if re.fullmatch(r"[12&]?>>?", operator) and target == "/dev/null":
-        return None
-    if re.fullmatch(r"[12]?>&", operator) and target in ("1", "2"):
-        return None
-    return (
-        "a redirect that writes a file" if ">" in operator and not target.isdigit() else "an unusual redirect"
-    )

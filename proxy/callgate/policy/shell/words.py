@@ -35,14 +35,22 @@ class Vague(str):
         return text.startswith(self.prefix) and text.endswith(self.suffix)
 
 
+class Veiled(str):
+    """A word in quotes, or a command's name in a subshell. Only rules that ask or deny see through it."""
+
+    __slots__ = ()
+
+
 def literal_value(source: str) -> str:
     """The value of a word that LITERAL_WORD matches."""
     if not NEEDS_READING.search(source):
         return source
     if source[0] in "'\"" and source.find(source[0], 1) == len(source) - 1:
-        return _unquote(source)
+        return Veiled(_unquote(source))
     value = _QUOTED_PIECE.sub(lambda quoted: _unquote(quoted[0]), source)
-    return Vague.from_wildcard(value) if _has_wildcard(_QUOTED_PIECE.sub("", source)) else value
+    if _has_wildcard(_QUOTED_PIECE.sub("", source)):
+        return Vague.from_wildcard(value)
+    return source if value == source else Veiled(value)
 
 
 def read_word(source: str) -> tuple[str, str | None]:

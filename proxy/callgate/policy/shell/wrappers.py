@@ -3,8 +3,8 @@
 import getopt
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from callgate.policy.shell.words import Vague
 
@@ -13,7 +13,8 @@ _XARGS_OPTIONS = "0rtxd:E:I:L:n:P:s:"
 _FROM_INPUT = Vague("")
 
 
-class Started(NamedTuple):
+@dataclass(slots=True)
+class Started:
     commands: Sequence[tuple[int, list[str]]] = ()  # Each with the index of its first word in the wrapper's.
     lines: Sequence[str] = ()
     guesses: Sequence[list[str]] = ()  # Where the command can't be told from the wrapper's own words.
@@ -120,7 +121,7 @@ def _find(words: list[str]) -> Started:
             running.append(Vague(word) if "{}" in word else word)
     if "-execdir" in words or "-okdir" in words:
         doubt = "a command that `find` runs in each folder"
-    return Started([entry for entry in commands if entry[1]], doubt=doubt)
+    return Started([entry for entry in commands if entry[1]], doubt=doubt) if commands or doubt else NOTHING
 
 
 _SAFE_SHELL_OPTION = re.compile(r"-[celnuvx]+o?|-o|--(login|noprofile|norc|posix)")
@@ -128,6 +129,8 @@ _SAFE_SETTINGS = frozenset({"errexit", "nounset", "pipefail", "xtrace"})
 
 
 def _shell(words: list[str]) -> Started:
+    if len(words) == 3 and words[1] in ("-c", "-lc") and _is_literal_operand(words[2]):  # The usual form.
+        return Started((), words[2:])
     if words[1:] in (["--version"], ["--help"]):
         return NOTHING
     index, takes_line = 1, False
@@ -138,9 +141,13 @@ def _shell(words: list[str]) -> Started:
         index += 2 if option.endswith("o") else 1
     if index >= len(words):
         return Started(doubt="a shell that reads its input")
-    if words[index].startswith(("-", "+")) or isinstance(words[index], Vague):
+    if not _is_literal_operand(words[index]):
         return _unclear(words)
     return Started(lines=[words[index]]) if takes_line else _script(words[index - 1 :])
+
+
+def _is_literal_operand(word: str) -> bool:
+    return not (word.startswith(("-", "+")) or isinstance(word, Vague))
 
 
 def _script(words: list[str]) -> Started:

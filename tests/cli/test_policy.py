@@ -4,9 +4,13 @@ import jsonschema_rs
 import pytest
 
 from callgate.cli import main
+from callgate.policy.code_tools import outline
 from callgate.policy.document import Document
-from callgate.policy.load import preset_paths
+from callgate.policy.load import load_policy, preset_paths
 from tests.policy.deciding import EXAMPLE
+
+EDITOR = {"required": ["command"], "properties": {"command": {"enum": ["view"]}}}
+RUNNER = {"required": ["command"], "properties": {"command": {"type": "string"}}}
 
 
 @pytest.fixture
@@ -87,6 +91,29 @@ def test_replay_lists_only_the_calls_that_would_differ(run, tmp_path):
         ("allow", "deny"),
         ("ask", "allow"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("logged", "changed"),
+    [
+        ({"tool_name": "python", "decision": "allow"}, 1),
+        ({"tool_name": "get_weather", "decision": "allow"}, 0),
+        ({"arguments": {"command": "ls"}, "proposed_arguments": {"command": "make"}, "decision": "ask"}, 0),
+        ({"arguments": {"command": "ls"}, "proposed_arguments": {}, "mended": ["x"], "decision": "ask"}, 1),
+        ({"tool_name": "editor", "arguments": {"command": "view"}, "parameters": outline(EDITOR)}, 0),
+        ({"tool_name": "runner", "arguments": {"command": "make"}, "parameters": outline(RUNNER)}, 1),
+        ({"tool_name": "write_file", "arguments": {}, "parameters": outline(RUNNER), "decision": "ask"}, 0),
+        ({"tool_name": "editor", "arguments": {"command": "view"}, "policy": load_policy(EXAMPLE).hash}, 0),
+    ],
+    ids=["name alone", "name alone, same", "edited", "mended", "enum", "shell", "undeclared", "same policy"],
+)
+def test_replay_decides_a_call_as_the_proxy_would(run, tmp_path, logged, changed):
+    (log := tmp_path / "audit.jsonl").write_text(
+        json.dumps({"tool_name": "bash", "decision": "allow"} | logged)
+    )
+    status, out, err = run("replay", EXAMPLE, log)
+    assert (status, err) == (0, "")
+    assert out.endswith(f"{changed} of 1 call would be decided differently.\n")
 
 
 @pytest.mark.parametrize("name", [EXAMPLE, "missing.jsonl"])

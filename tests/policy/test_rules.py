@@ -186,6 +186,15 @@ def test_an_error_denies():
         ([], {"default": "allow", "code_default": "ask"}, True),
         ([deny("rm")], {"default": "allow", "code_default": "allow"}, True),
         ([deny(args={"x": {"equals": 1}})], {"default": "allow"}, True),
+        ([deny("rm")], {"default": "allow", "code_default": "deny"}, False),
+        ([allow("ls"), deny("rm", flags="-r")], {"default": "deny"}, False),
+        ([allow("rm"), deny("rm")], {"default": "deny"}, False),
+        ([allow("rm"), deny("rm", flags="-r")], {"default": "deny"}, True),
+        ([allow("git"), deny("git push")], {"default": "deny"}, True),
+        ([allow("cat"), deny(operands="*.env")], {"default": "deny"}, True),
+        ([allow(tool="bash"), deny("rm")], {"default": "deny"}, True),
+        ([allow(tool="read"), deny(tool="write", args={"x": {"equals": 1}})], {"default": "deny"}, False),
+        ([allow(tool="w*"), deny(tool="write", args={"x": {"equals": 1}})], {"default": "deny"}, True),
     ],
 )
 def test_a_policy_knows_whether_it_can_ask(rules, settings, expected):

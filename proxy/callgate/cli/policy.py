@@ -36,7 +36,7 @@ def add_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
     replay = actions.add_parser("replay", help="which past calls this policy would decide differently")
     replay.add_argument("file", metavar="FILE", help=_FILE_HELP)
-    replay.add_argument("log", metavar="AUDIT_LOG", type=Path, help="a file written by `serve --audit`")
+    replay.add_argument("log", metavar="AUDIT_LOG", type=Path, help="best a file written by `serve --audit`")
     replay.add_argument("--json", action="store_true", help="print a JSON line for each such call")
     replay.set_defaults(run=_replay)
 
@@ -115,7 +115,8 @@ def _replay(args: argparse.Namespace) -> int:
     print(summary, file=sys.stderr if args.json else sys.stdout)
     if replay.without_arguments:
         skipped = _count(replay.without_arguments, "call")
-        print(f"Skipped {skipped} with no `arguments`: only `serve --audit FILE` logs them.", file=sys.stderr)
+        cause = "this policy reads them, and only `serve --audit FILE` logs them"
+        print(f"Skipped {skipped} with no `arguments`: {cause}.", file=sys.stderr)
     if lines := replay.unreadable_lines:
         print(
             f"Skipped {_count(len(lines), 'line')} with no audit entry, first line {lines[0]}.",
@@ -144,7 +145,8 @@ def _change_text(change: "Change") -> str:
     from callgate.visible import shortened, visible
 
     entry, verdict = change.entry, change.verdict
-    call = shortened(f"{entry['tool_name']} {jsontext.dumps(entry['arguments']).decode()}", _SHOWN_CHARACTERS)
+    arguments = "" if change.arguments is None else f" {jsontext.dumps(change.arguments).decode()}"
+    call = shortened(entry["tool_name"] + arguments, _SHOWN_CHARACTERS)
     text = f"line {change.line_number}: {change.before} -> {verdict.decision}  {call}"
     return f"{visible(text)}  ({_cause(verdict)})"
 
@@ -152,8 +154,9 @@ def _change_text(change: "Change") -> str:
 def _change_json(change: "Change") -> str:
     from callgate.visible import json_line
 
-    kept = {key: change.entry.get(key) for key in ("time", "request_id", "caller", "tool_name", "arguments")}
-    described = {"line": change.line_number, **kept, "was": change.before, **_ruling(change.verdict)}
+    kept = {key: change.entry.get(key) for key in ("time", "request_id", "caller", "tool_name")}
+    described = {"line": change.line_number, **kept, "arguments": change.arguments}
+    described |= {"was": change.before, **_ruling(change.verdict)}
     return json_line(described).decode().rstrip()
 
 

@@ -19,7 +19,7 @@ _HARMLESS_ARGUMENTS = frozenset(
 )
 _LIST_OF_LINES = "commands"  # Of the `shell` tool on Responses.
 _COMMAND_ARGUMENTS = ("command", "cmd")
-_AGENT_ZERO_TOOL = "code_execution_tool"
+AGENT_ZERO_TOOL = "code_execution_tool"
 _SHELL_TOOLS = """
     terminal bash sh local_shell shell_command exec_command execute_command execute_bash run_command
     run_shell_command run_in_terminal run_terminal_cmd run_terminal_command
@@ -76,7 +76,7 @@ _BUILT_IN = {
     **dict.fromkeys(_SHELL_TOOLS.split(), _SHELL),
     **dict.fromkeys(_OTHER_CODE_TOOLS.split(), Sort()),
     "shell": Sort((*_COMMAND_ARGUMENTS, _LIST_OF_LINES)),
-    _AGENT_ZERO_TOOL: Sort(("code",), _HARMLESS_ARGUMENTS | {"runtime"}, has_runtime=True),
+    AGENT_ZERO_TOOL: Sort(("code",), _HARMLESS_ARGUMENTS | {"runtime"}, has_runtime=True),
 }
 
 
@@ -97,7 +97,7 @@ class CodeTools:
         for name in self._bare_names(tool.name):
             if sort := self._sorts.get(name):
                 return sort
-            if name == "input" and any(_AGENT_ZERO_TOOL in self._bare_names(other) for other in declared):
+            if name == "input" and any(AGENT_ZERO_TOOL in self._bare_names(other) for other in declared):
                 return _AGENT_ZERO_INPUT
         return _SHELL if _requires_command(tool.schema) else None
 
@@ -108,6 +108,19 @@ class CodeTools:
         if "__" in name or "." in name:
             starts = range(max(1, len(name) - self._longest_name), len(name))
             yield from (name[start:] for start in starts if name.endswith(("__", "."), 0, start))
+
+
+def outline(schema: JsonObject) -> JsonObject:
+    """All that deciding reads of a tool's schema, as a small schema for the audit log."""
+    properties: JsonObject = {name: {} for name in sorted(declared_arguments(schema))}
+    return {"properties": properties, "required": ["command"] if _requires_command(schema) else []}
+
+
+def declared_arguments(schema: JsonObject) -> set[str]:
+    branches = (schema.get(key) for key in ("allOf", "anyOf", "oneOf"))
+    schemas = [schema, *(branch for listed in branches if isinstance(listed, list) for branch in listed)]
+    tables = (each.get("properties") for each in schemas if isinstance(each, dict))
+    return {name for table in tables if isinstance(table, dict) for name in table}
 
 
 def call_folder(arguments: JsonObject, workdir: str) -> str | None:

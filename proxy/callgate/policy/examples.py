@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from callgate import jsontext
 from callgate.calls import Tool, Verdict
 from callgate.jsontext import JsonObject
+from callgate.policy.code_tools import AGENT_ZERO_TOOL
 from callgate.policy.document import Document, Problem
 from callgate.policy.file import BackendEntry
 from callgate.policy.policy import AssumedSchema, Policy
@@ -22,11 +23,13 @@ def decide_example(
 ) -> Verdict:
     """With no schema to say otherwise, a `command`, `cmd` or `keyboard` is taken for a shell line."""
     tool = Tool(name, AssumedSchema(required=list(arguments)) if schema is None else schema)
-    declared = [name, "code_execution_tool"] if "keyboard" in arguments else [name]
-    usual_backend = next(
-        (entry.name for entry in policy.file.backends), BackendEntry.model_fields["name"].default
-    )
-    return policy.decide(tool, arguments, declared=declared, caller=caller, backend=backend or usual_backend)
+    declared = [name, AGENT_ZERO_TOOL] if "keyboard" in arguments else [name]
+    backend = backend or usual_backend(policy)
+    return policy.decide(tool, arguments, declared=declared, caller=caller, backend=backend)
+
+
+def usual_backend(policy: Policy) -> str:
+    return next((entry.name for entry in policy.file.backends), BackendEntry.model_fields["name"].default)
 
 
 def describe_cause(rule: str | None, reason: str | None) -> str:

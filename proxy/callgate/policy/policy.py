@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from callgate.calls import Decision, Part, Tool, Verdict
 from callgate.jsontext import JsonObject
-from callgate.policy.code_tools import CodeTools, Sort
+from callgate.policy.asking import can_ask
+from callgate.policy.code_tools import AGENT_ZERO_TOOL, CodeTools, Sort, declared_arguments
 from callgate.policy.file import PolicyFile
 from callgate.policy.guard import SchemaGuard
 from callgate.policy.matching.rules import RuleIndex, Ruling, decision_named
@@ -35,7 +36,7 @@ class Policy:
         self._default = Ruling(decision_named(tools.default))
         usual = max(self._default.decision, self._least_in_doubt)
         self._code_default = Ruling(decision_named(tools.code_default) if tools.code_default else usual)
-        self.can_ask = self._can_ask()
+        self.can_ask = can_ask(tools.rules, self._default.decision, self._code_default.decision)
 
     def is_code_tool(self, tool: Tool, declared: Collection[str]) -> bool:
         return self._code_tools.sort_of(tool, declared) is not None
@@ -60,6 +61,15 @@ class Policy:
         """For a tool that a provider runs itself, with arguments that callgate never sees."""
         return self.decide(Tool(name, {}), {}, declared=(), caller=caller, backend=backend)
 
+    def reads_arguments(self, tool: Tool, *, caller: str | None, backend: str) -> bool:
+        """Whether its arguments could change the decision on a call."""
+        rules = self._rules
+        named = rules.named(tool.name, caller, backend)
+        sort = self._code_tools.sort_of(tool, (AGENT_ZERO_TOOL,))
+        has_line = bool(sort and sort.line_arguments and rules.about_commands)
+        settled = rules.ruling(named & ~rules.arguments.bits & ~rules.about_commands, 0, Ruling(Decision.ASK))
+        return settled.decision is not Decision.DENY and (has_line or bool(named & rules.arguments.bits))
+
     def _decide(
         self, tool: Tool, arguments: JsonObject, declared: Collection[str], caller: str | None, backend: str
     ) -> Verdict:
@@ -67,7 +77,8 @@ class Policy:
         sort = self._code_tools.sort_of(tool, declared)
         sure = possible = rules.named(tool.name, caller, backend)
         if sure & rules.arguments.bits:
-            sure, possible = rules.arguments.match(arguments, _declared_arguments(tool.schema), sure)
+            known = None if isinstance(tool.schema, AssumedSchema) else declared_arguments(tool.schema)
+            sure, possible = rules.arguments.match(arguments, known, sure)
         if sort and sort.runs_shell(arguments):
             return self._decide_shell(sort, arguments, sure, possible)
         others = ~rules.about_commands
@@ -118,31 +129,9 @@ class Policy:
             return ruling
         return Ruling(max(ruling.decision, self._least_in_doubt), None, f"Not understood: {doubt}.")
 
-    def _can_ask(self) -> bool:
-        rules = self.file.tools.rules
-        if Decision.ASK in (self._default.decision, self._code_default.decision):
-            return True
-        if any(rule.decision == "ask" for rule in rules):
-            return True
-        # A deny rule asks when it can't tell, unless the call would be denied anyway.
-        denies_all = self._default.decision is self._code_default.decision is Decision.DENY
-        could_allow = not denies_all or any(rule.decision == "allow" for rule in rules)
-        return could_allow and any(
-            rule.decision == "deny" and (rule.args or rule.is_about_commands) for rule in rules
-        )
-
 
 def _is_stricter(ruling: Ruling, other: Ruling) -> bool:
     """Of two that decide alike, one that names a rule explains more, unless it allows only its own part."""
     if ruling.decision != other.decision:
         return ruling.decision > other.decision
     return bool(ruling.rule) and not other.rule and ruling.decision is not Decision.ALLOW
-
-
-def _declared_arguments(schema: JsonObject) -> Collection[str] | None:
-    if isinstance(schema, AssumedSchema):
-        return None
-    branches = (schema.get(key) for key in ("allOf", "anyOf", "oneOf"))
-    schemas = [schema, *(branch for listed in branches if isinstance(listed, list) for branch in listed)]
-    tables = (each.get("properties") for each in schemas if isinstance(each, dict))
-    return {name for table in tables if isinstance(table, dict) for name in table}

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from callgate import jsontext
-from callgate.calls import Outcome, Verdict
+from callgate.calls import Outcome, Tool, Verdict
 from callgate.jsontext import JsonObject
-from callgate.policy.examples import decide_example
+from callgate.policy.examples import decide_example, usual_backend
 from callgate.policy.policy import Policy
 
 
@@ -15,6 +15,7 @@ from callgate.policy.policy import Policy
 class Change:
     line_number: int
     entry: JsonObject
+    arguments: JsonObject | None
     before: str
     verdict: Verdict
 
@@ -35,19 +36,31 @@ class Replay:
                 self.unreadable_lines += [number] if line.strip() else []
             elif entry.get("outcome") == Outcome.INVALID:  # It was never put to the rules.
                 continue
-            elif not isinstance(entry.get("arguments"), dict):
-                self.without_arguments += 1
+            elif entry.get("policy") == self.policy.hash:  # This very policy decided it.
+                self.replayed += 1
             elif change := self._decide_again(number, entry):
                 yield change
 
     def _decide_again(self, number: int, entry: JsonObject) -> Change | None:
+        name, caller = entry["tool_name"], _text(entry.get("caller"))
+        backend = _text(entry.get("backend")) or usual_backend(self.policy)
+        arguments, schema = _arguments(entry), _object(entry.get("parameters"))
+        tool = Tool(name, schema or {})
+        if arguments is None and self.policy.reads_arguments(tool, caller=caller, backend=backend):
+            self.without_arguments += 1
+            return None
         self.replayed += 1
-        caller, backend = _text(entry.get("caller")), _text(entry.get("backend"))
         verdict = decide_example(
-            self.policy, entry["tool_name"], entry["arguments"], caller=caller, backend=backend
+            self.policy, name, arguments or {}, caller=caller, backend=backend, schema=schema
         )
         before = "allow" if entry.get("held_by") == "caller" else entry["decision"]
-        return Change(number, entry, before, verdict) if str(verdict.decision) != before else None
+        return Change(number, entry, arguments, before, verdict) if str(verdict.decision) != before else None
+
+
+def _arguments(entry: JsonObject) -> JsonObject | None:
+    """Those that the logged decision is about: after a mend, but before an approver's edit."""
+    was_edited = "proposed_arguments" in entry and not entry.get("mended") and entry["decision"] == "ask"
+    return _object(entry.get("proposed_arguments" if was_edited else "arguments"))
 
 
 def _entry(line: bytes) -> JsonObject | None:
@@ -61,6 +74,10 @@ def _entry(line: bytes) -> JsonObject | None:
         if is_entry and _text(entry.get("tool_name")) is not None and _text(entry.get("decision"))
         else None
     )
+
+
+def _object(value: Any) -> JsonObject | None:
+    return value if isinstance(value, dict) else None
 
 
 def _text(value: Any) -> str | None:

@@ -11,7 +11,7 @@ tools:
     - name: secrets
       decision: deny
       reason: This file may hold secrets.
-      command: [cat, head, tail, nl, cut, tr, cmp, comm, sort, uniq, grep, egrep, fgrep, rg, diff,
+      command: [cat, head, tail, nl, cut, tr, cmp, comm, sort, uniq, grep, egrep, fgrep, rg, diff, sed,
                 git log, git diff, git show, git blame, cd]   # A client's shell may stay where `cd` took it.
       operands: &secrets [
         "*.env", "*.env.*", "*.envrc", "*.pem", "*.key", "*.p12", "*.tfstate", "*.tfvars", "*id_rsa*",
@@ -35,7 +35,8 @@ tools:
     # Reading outside the project asks.
     - name: system-files
       decision: ask
-      command: [cat, head, tail, nl, cut, tr, cmp, comm, sort, uniq, grep, egrep, fgrep, rg, diff, git diff, cd]
+      command: [cat, head, tail, nl, cut, tr, cmp, comm, sort, uniq, grep, egrep, fgrep, rg, diff, sed,
+                git diff, cd]
       operands: ["~/.*", /etc/*, /proc/*, /dev/*, /run/*, /var/run/*]
       except_operands: [/etc/os-release, /etc/hostname, /etc/hosts, /proc/cpuinfo, /proc/meminfo, /dev/null]
     - name: wide-search
@@ -74,6 +75,12 @@ tools:
       decision: allow
       command: sort
       except_flags: [-o, --output, -T, --temporary-directory, --compress-program, --files0-from]
+    - name: print-lines   # Any other script could write a file or run a program.
+      decision: allow
+      command: sed -n
+      followed_by: '(\d+|\$)(,(\d+|\$))?p(; ?\d+(,\d+)?p)*'
+      except_flags: [-e, --expression, -f, --file, -i, -I, --in-place]
+    - {name: tree, decision: allow, command: tree, except_flags: [-o, -R, --fromfile, --fromtabfile]}
     - name: git-history
       decision: allow
       command: [git log, git diff, git show, git blame, git shortlog, git ls-files, git stash list,
@@ -90,6 +97,7 @@ tests:
   - {tool: terminal, args: {command: git log --oneline | head -5}, expect: allow}
   - {tool: terminal, args: {command: cd src && grep -rn TODO . 2>/dev/null}, expect: allow}
   - {tool: terminal, args: {command: ls *.py}, expect: allow}
+  - {tool: terminal, args: {command: "sed -n '1,80p' app.py"}, expect: allow}
   - {tool: terminal, args: {command: npm test}, expect: ask}
   - {tool: terminal, args: {command: echo done > notes.txt}, expect: ask}
   - {tool: terminal, args: {command: sort -o names names}, expect: ask}

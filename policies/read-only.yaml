@@ -32,6 +32,13 @@ tools:
       command: sort
       except_flags: [-o, --output, -T, --temporary-directory, --compress-program, --files0-from]
       except_operands: *private
+    - name: print-lines   # Any other script could write a file or run a program.
+      decision: allow
+      command: sed -n
+      followed_by: '(\d+|\$)(,(\d+|\$))?p(; ?\d+(,\d+)?p)*'
+      except_flags: [-e, --expression, -f, --file, -i, -I, --in-place]
+      except_operands: *private
+    - {name: tree, decision: allow, command: tree, except_flags: [-o, -R, --fromfile, --fromtabfile]}
     - name: git-history
       decision: allow
       command: [git log, git diff, git show, git blame, git shortlog, git ls-files, git stash list,

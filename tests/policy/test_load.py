@@ -68,7 +68,13 @@ def test_anchors_and_merge_keys_work():
     assert decide_line(policy, "mv a b") == "deny"
 
 
+@pytest.mark.parametrize("section", ["callers: [hunter2]", "approvals: {webhooks: 'https://a/hunter2'}"])
+def test_a_secret_written_in_place_of_an_entry_is_not_echoed(section):
+    assert "hunter2" not in "".join(problems(f"version: 1\n{section}"))
+
+
 def test_sections_may_be_left_bare():
+    assert load("version: 1\ntools: {default: ask, code: }\ntests: {tool: a, args: , expect: ask}").file.tests
     assert load("version: 1\napprovals:\nlimits:\ntests:\nserver_tools:\n").file == load("version: 1").file
 
 
@@ -124,7 +130,15 @@ def test_sections_may_be_left_bare():
             "8: tools.rules[0].command[1]: expected whole words",
         ),
         (RULE + "command: curl | sh", "6: tools.rules[0].command: expected the plain words of one command"),
-        (RULE + "flags: [\u2013r]", "6: tools.rules[0].flags[0]: expected one flag"),
+        (RULE + "flags: [r]", "6: tools.rules[0].flags[0]: expected one flag"),
+        (RULE + "flags: [\u2013r]", "6: tools.rules[0].flags[0]: expected plain quotes and dashes"),
+        (RULE + "command: rm \u2014force", "6: tools.rules[0].command: expected plain quotes and dashes"),
+        (RULE + "tool: \u201cbash\u201d", "6: tools.rules[0].tool: expected plain quotes and dashes"),
+        (RULE + "command: |\n        rm\n        mv", "6: tools.rules[0].command: expected one entry"),
+        (RULE + "tool:\n        -bash\n        -sh", "6: tools.rules[0].tool: expected a tool's name"),
+        (RULE + "command: a\n      followed_by: b", "5: tools.rules[0]: expected `followed_by` only beside"),
+        ("version: 1\nrules: []", "2: rules: unknown key here; it belongs under `tools`"),
+        ("version: 1\ntools: {tests: []}", "2: tools.tests: unknown key here; it belongs at the top level"),
         (RULE + "args: {x: 1}", "6: tools.rules[0].args.x: expected a mapping with keys such as equals, in"),
         (RULE + "args: {x: {}}", "6: tools.rules[0].args.x: expected one of `equals`"),
         (RULE + "args: {x: {regex: '(?!a)'}}", "6: tools.rules[0].args.x.regex: expected an RE2 regex"),

@@ -36,6 +36,10 @@ echo 'rm -rf / $(x) `y` > z'
 ls # rm -rf /
 ls &>/dev/null
 date +%F
+sed -n '1,80p' src/app.py
+nl -ba a.py | sed -n '10,$p'
+sed -n '1,5p;9p' a
+tree -L 2 src
 du -sh .
 test -f x && printf '%s\n' yes
 bash -lc "cd src && ls | wc -l"
@@ -99,6 +103,22 @@ cd ~/.ssh
 grep -r x /root/
 grep -r x /etc
 jq -n env
+sed -n
+sed -n '1e id' a
+sed -n '1p;e id' a
+sed -n 'w x' 1p
+sed -n 1p a -e '1e id'
+sed -n 1p a '-se1e id'
+sed -n 1p --expr='w x' a
+sed -n 1p -f script a
+sed -n 1p -i a
+sed -n 1p --in-pl=.bak a
+sed -n -l 1p 'e id' a
+sed -n 1p *
+sed -n 1p .env
+sed -n 1p /etc/passwd
+tree -o x
+tree -RH . -L 1
 """.strip().splitlines()
 
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from callgate.kinds import Kind
 from callgate.policy.rule import DecisionName, Glob, Requirement, ToolSettings
 from callgate.policy.server_tools import ServerToolsSettings
-from callgate.policy.units import Count, Duration, Many, Section, Size, Text, Value, Variable
+from callgate.policy.units import Count, Duration, Many, Section, Size, Table, Text, Value, Variable
 
 __all__ = ["BackendEntry", "Example", "Limits", "PolicyFile", "Requirement"]
 
@@ -147,7 +147,7 @@ class Example(Section):
 
     name: Text | None = None
     tool: Text
-    args: dict[str, Value] = Field(default={})
+    args: Table[Value] = Field(default={})
     caller: Text | None = None
     backend: Text | None = None
     """Left out: the first backend."""

@@ -30,6 +30,7 @@ _EXPECTED = {
 }
 # A secret pasted in place of a variable's name must not reach a log.
 _SECRET_KEYS = ("env", "url")
+_SECTIONS_WITH_SECRETS = frozenset({"approvers", "backends", "callers", "webhooks"})
 
 
 def validation_problems(error: ValidationError, document: Document) -> list[Problem]:
@@ -67,7 +68,9 @@ def _message(detail: ErrorDetails, schema: dict[str, Any]) -> str:
             choices = _schema_at(path, schema).get("enum")
             return "this key is required" + (f"; expected {_either(choices)}" if choices else "")
         case "extra_forbidden":
-            return _unknown_key(str(path[-1]), list(_schema_at(path[:-1], schema).get("properties", ())))
+            return _unknown_key(
+                str(path[-1]), list(_schema_at(path[:-1], schema).get("properties", ())), schema
+            )
         case "model_type":
             expected = (
                 f"expected a mapping with keys such as {_either(_schema_at(path, schema)['properties'])}"
@@ -78,20 +81,33 @@ def _message(detail: ErrorDetails, schema: dict[str, Any]) -> str:
             expected = "expected " + _EXPECTED[known].format(**context)
         case _:
             expected = detail["msg"]
-    is_secret = any(str(step).endswith(_SECRET_KEYS) for step in path)
+    is_secret = any(str(step).endswith(_SECRET_KEYS) for step in path) or (
+        detail["type"] == "model_type" and not _SECTIONS_WITH_SECRETS.isdisjoint(path)
+    )
     is_about_whole = detail["type"] in ("value_error", "too_short") and isinstance(
         detail["input"], dict | list
     )
     return expected if is_secret or is_about_whole else f"{expected}; found {_found(detail['input'])}"
 
 
-def _unknown_key(key: str, known: list[str]) -> str:
+def _unknown_key(key: str, known: list[str], schema: dict[str, Any]) -> str:
     if f"{key}_env" in known:
         return f"unknown key; secrets are named, never written: put a variable's name in `{key}_env`"
     if ":" in key:
         return "unknown key; YAML needs a space after a colon"
-    close = difflib.get_close_matches(key.lower(), known, n=1)
+    close = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7)
+    if not close and (home := _home_of(key, schema)):
+        return f"unknown key here; it belongs {home}, so check its indent. Expected {_either(known)}"
     return f"unknown key; {f'did you mean `{close[0]}`? Expected' if close else 'expected'} {_either(known)}"
+
+
+def _home_of(key: str, schema: dict[str, Any]) -> str | None:
+    if key in schema["properties"]:
+        return "at the top level"
+    homes = [
+        name for name in schema["properties"] if key in _schema_at((name,), schema).get("properties", ())
+    ]
+    return f"under {_either(f'`{name}`' for name in homes)}" if homes else None
 
 
 def _schema_at(path: KeyPath, root: dict[str, Any]) -> dict[str, Any]:

@@ -6,15 +6,23 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from callgate.policy.patterns import check_regex
-from callgate.policy.units import Many, Section, Some, Text, Value
+from callgate.policy.units import Many, Section, Some, Table, Text, Value, bare_key
 
 DecisionName = Literal["allow", "ask", "deny"]
 
 
 def _one_entry(text: str) -> str:
-    """`command: rm, mv` is one entry to YAML, which would never match."""
-    if re.search(r",(\s|$)", text):
+    """Each of these slips is valid YAML, and would leave a rule that never matches."""
+    if re.search(r",(\s|$)|\n", text):
         raise ValueError("expected one entry; write several as a list, in brackets: [a, b]")
+    if re.search(r"(^|\s)[\u2018-\u201f\u2010-\u2015\u2212]\S", text):
+        raise ValueError("expected plain quotes and dashes, not those of a word processor")
+    return text
+
+
+def _tool_glob(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError("expected a tool's name; in a list, YAML needs a space after the dash")
     return text
 
 
@@ -45,13 +53,11 @@ def _rooted(path: str) -> str:
     return path
 
 
-def _bare_key(value: object) -> object:
-    return {} if value is None else value
-
-
 Glob = Annotated[Text, AfterValidator(_one_entry)]
 _Command = Annotated[Glob, AfterValidator(_command)]
 _Flag = Annotated[Glob, AfterValidator(_flag)]
+_Regex = Annotated[Text, AfterValidator(check_regex)]
+_ToolGlob = Annotated[Glob, AfterValidator(_tool_glob)]
 
 
 class ArgumentTest(Section):
@@ -63,7 +69,7 @@ class ArgumentTest(Section):
     """Text that one of these globs matches."""
     not_glob: Some[Text] = ()
     """Text that none of these globs matches."""
-    regex: Some[Annotated[Text, AfterValidator(check_regex)]] = ()
+    regex: Some[_Regex] = ()
     """Text that one of these RE2 expressions matches, whole."""
     under: Some[Glob] = ()
     """A path in one of these folders, after `..` is resolved."""
@@ -81,7 +87,7 @@ class Rule(Section):
     decision: DecisionName
     reason: Text | None = None
     """Told to the model on a denial, and to the approver."""
-    tool: Some[Glob] = ()
+    tool: Some[_ToolGlob] = ()
     """Globs on the tool's name, in any letter case."""
     caller: Some[Glob] = ()
     """Globs on the caller's name."""
@@ -91,6 +97,8 @@ class Rule(Section):
     """A test for each named argument."""
     command: Some[_Command] = ()
     """The leading whole words of a command in a shell line."""
+    followed_by: Some[_Regex] = ()
+    """For `allow`: RE2 expressions, one of which matches the whole word after those of `command`."""
     flags: Some[_Flag] = ()
     """The command has one of these flags."""
     except_flags: Some[_Flag] = ()
@@ -108,6 +116,8 @@ class Rule(Section):
     def _conditions_fit(self) -> Self:
         if self.decision == "allow" and self.is_about_commands and not self.command:
             raise ValueError("expected a `command`: without it, this rule would allow any program")
+        if self.followed_by and not (self.decision == "allow" and self.command):
+            raise ValueError("expected `followed_by` only beside `decision: allow` and a `command`")
         if self.decision != "allow" and self.except_operands and not self.operands:
             raise ValueError('expected `operands` beside `except_operands`; ["*"] matches any')
         return self
@@ -119,7 +129,7 @@ class CodeTool(Section):
 
 
 class Requirement(Section):
-    tool: Some[Glob]
+    tool: Some[_ToolGlob]
     """Globs on the tool's name."""
     when: dict[str, Some[Value]] = Field(default={})
     """The values of other arguments under which the fields are required."""
@@ -136,7 +146,7 @@ class ToolSettings(Section):
     """With `other` (cmd, PowerShell), no line is understood."""
     workdir: Annotated[str, AfterValidator(_rooted)] | None = None
     """What a relative path is relative to."""
-    code: dict[str, Annotated[CodeTool, BeforeValidator(_bare_key)]] = Field(default={})
+    code: Table[Annotated[CodeTool, BeforeValidator(bare_key)]] = Field(default={})
     """More code tools, by name."""
     rules: Many[Rule] = ()
     """The strictest matching rule wins, in any order."""

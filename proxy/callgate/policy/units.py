@@ -86,6 +86,11 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else (value,)
 
 
+def bare_key(value: object) -> object:
+    """A mapping whose lines are all commented out is empty."""
+    return {} if value is None else value
+
+
 def _as_in_a_call(value: object) -> Any:
     return jsontext.loads_exact(jsontext.dumps(value))
 
@@ -117,6 +122,7 @@ Value = Annotated[Any, AfterValidator(_as_in_a_call)]
 
 _LIST_OR_ITEM = GetPydanticSchema(get_pydantic_json_schema=_one_or_many)
 
+Table = Annotated[dict[str, _Item], BeforeValidator(bare_key)]
 # A single item stands for a list of one. `Some` is never empty, since that would match all or nothing.
 Many = Annotated[tuple[_Item, ...], BeforeValidator(_listed), _LIST_OR_ITEM]
 Some = Annotated[tuple[_Item, ...], Field(min_length=1), BeforeValidator(_listed), _LIST_OR_ITEM]

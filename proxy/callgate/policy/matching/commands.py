@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from callgate.policy.matching import Answer
 from callgate.policy.matching.flags import FlagIndex
 from callgate.policy.matching.operands import AnyReading, EveryReading, all_operands, plain_operands
+from callgate.policy.patterns import Patterns
 from callgate.policy.rule import Rule
 from callgate.policy.shell.reader import Command, program_name
 from callgate.policy.shell.words import Vague
@@ -34,18 +35,22 @@ class AllowIndex:
         self._root = _Node()
         self._flags, self._except_flags = FlagIndex(), FlagIndex()
         self._operands, self._except_operands = EveryReading(workdir), AnyReading(workdir)
+        self._next_word = Patterns()
         self._conditional = 0  # The rules that need more than their leading words.
 
     def add(self, rule: Rule, bit: int) -> None:
         for command in rule.command:
             self._root.add(command.split(), bit)
-        if rule.flags or rule.except_flags or rule.operands or rule.except_operands:
+        for regex in rule.followed_by:
+            self._next_word.add_regex(regex, bit)
+        if rule.followed_by or rule.flags or rule.except_flags or rule.operands or rule.except_operands:
             self._conditional |= bit
         _add_conditions(rule, bit, self._flags, self._except_flags, self._operands, self._except_operands)
 
     def compile(self) -> None:
         self._operands.compile()
         self._except_operands.compile()
+        self._next_word.compile()
 
     def match(self, command: Command, wanted: int) -> tuple[int, int]:
         """The rules that match, and the most words that any of them names."""
@@ -64,6 +69,9 @@ class AllowIndex:
         return matched, named
 
     def _fitting(self, command: Command, named: int, bits: int) -> int:
+        if bits & self._next_word.bits:
+            word = command.words[named] if named < len(command.words) else Vague()
+            bits &= (0 if isinstance(word, Vague) else self._next_word.match(word)) | ~self._next_word.bits
         if bits & self._except_flags.bits:
             bits &= ~self._except_flags.find(command).possible
         if bits & self._flags.bits:

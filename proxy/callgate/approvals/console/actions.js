@@ -36,7 +36,7 @@ export class Actions {
     const controls = h(
       "div.controls",
       { onpointerdown: ({ target }) => target === controls && guard.admits() }, // A press on a locked button.
-      [this.#allow, this.#remember, this.#edit, this.#reason, this.#deny],
+      [this.#allow, h("span.choice", {}, this.#remember), this.#edit, this.#reason, this.#deny],
     );
     this.element = h("footer.actions", {}, this.#lockBar, this.#warning, this.#problem, controls);
   }
@@ -126,7 +126,8 @@ export class Actions {
     return h("input.reason", {
       "aria-label": label,
       "aria-keyshortcuts": "w",
-      placeholder: `${label} (the model is told)`,
+      placeholder: label,
+      title: "The model is told this",
       maxlength: MAX_REASON,
       autocomplete: "off",
       onkeydown,

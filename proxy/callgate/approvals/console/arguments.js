@@ -8,6 +8,7 @@ import { causes } from "./verdict.js";
 
 const VALUES_IN_A_PAGE = 40;
 const LEAST_ROOM = 200;
+const SHORT_VALUE = 60;
 const SHORT_LIST = 200;
 
 /** `tree` is the arguments, from `readTree`. `verdict` has the shell `line` and its `parts`. */
@@ -22,7 +23,10 @@ export function argumentsView(tree, verdict) {
     const lines = countOf("\n", text) + 1;
     const size = lines > 1 && h("span.size", {}, counted(lines, "line"));
     const name = h("div.name", {}, inline(path, 500), size);
-    return h(isString ? "div.value" : "div.value.literal", {}, name, codeBlock(text, { marks, room: share }));
+    const view = h("div.value", {}, name, codeBlock(text, { marks, room: share }));
+    view.classList.toggle("literal", !isString);
+    view.classList.toggle("short", lines === 1 && text.length <= SHORT_VALUE && text !== verdict.line);
+    return view;
   }
 
   function leafView([path, node]) {

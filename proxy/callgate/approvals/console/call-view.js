@@ -6,9 +6,9 @@ import { exactly } from "./clock.js";
 import { codeBlock } from "./code.js";
 import { h, setText } from "./dom.js";
 import { readTree } from "./json.js";
-import { turnOf } from "./queue.js";
+import { shareTurn } from "./queue.js";
 import { inline } from "./text.js";
-import { cause, causes, partsTable } from "./verdict.js";
+import { cause, causes, MOST_PARTS, partsTable } from "./verdict.js";
 
 const URGENT_SECONDS = 30;
 const FACTS = { caller: "Caller", user: "User", model: "Model", backend: "Backend", session_id: "Session" };
@@ -28,13 +28,13 @@ export class CallView {
     this.scroller = h(
       "div.scroller",
       { tabindex: 0, role: "region", "aria-labelledby": "tool-name", onscroll: () => this.#warnOfUnseen() },
+      facts(approval),
       h("p.why", {}, h("strong", {}, "Held"), whyHeld(approval)),
       this.#arguments,
       commands(approval),
       approval.prompt && section("The user last asked", h("blockquote", {}, codeBlock(approval.prompt))),
-      facts(approval),
     );
-    const title = h("h2", { id: "tool-name" }, inline(approval.tool_name));
+    const title = h("h2", { id: "tool-name" }, inline(approval.tool_name, 128));
     const header = h("header", {}, title, this.#turn, this.#countdown);
     this.element = h("article.call", { "aria-label": "Held call" }, header, this.scroller, this.actions.element);
     const resizes = new ResizeObserver(() => (this.element.isConnected ? this.#warnOfUnseen() : resizes.disconnect()));
@@ -43,9 +43,7 @@ export class CallView {
   }
 
   update() {
-    const turn = this.#app.queue.waiting.filter(
-      (other) => other.request_id === this.approval.request_id && turnOf(other) === turnOf(this.approval),
-    );
+    const turn = this.#app.queue.waiting.filter((other) => shareTurn(other, this.approval));
     const place = turn.findIndex(({ id }) => id === this.approval.id) + 1;
     setText(this.#turn, place && turn.length > 1 ? `${place} of ${turn.length} in this turn` : "");
     this.actions.update();
@@ -68,12 +66,13 @@ export class CallView {
 
 function whyHeld(approval) {
   if (approval.approver === "caller") return h("span", {}, "The caller asked for confirmation.");
-  return cause(approval);
+  if (approval.rule || approval.reason) return cause(approval);
+  return h("span", {}, "No rule matches, and the policy's default is to ask.");
 }
 
 /** All of a short line's commands, and of a long one those that matter. One alone would only repeat. */
 function commands(approval) {
-  const parts = approval.parts.length > 8 ? causes(approval) : approval.parts;
+  const parts = approval.parts.length > MOST_PARTS ? causes(approval) : approval.parts;
   return approval.parts.length > 1 && parts.length > 0 && section("Command by command", partsTable(parts));
 }
 

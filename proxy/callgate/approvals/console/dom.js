@@ -6,7 +6,7 @@ export function h(selector, attributes = {}, ...children) {
   const element = document.createElement(tag);
   if (classes.length) element.className = classes.join(" ");
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element[name] = value;
+    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...children.flat().filter(Boolean));

@@ -9,6 +9,7 @@ export class Guard {
   hasOpened = false;
   #timer = 0;
   #opensAt = 0;
+  #isPainted = false;
   #isInView;
   #onChange;
 
@@ -18,10 +19,15 @@ export class Guard {
     document.addEventListener("visibilitychange", () => this.lock());
   }
 
+  /** The time counts from when the call has been painted, which for a large one is a while later. */
   lockForNewCall(milliseconds) {
-    this.hasOpened = false;
+    this.hasOpened = this.#isPainted = false;
     this.#opensAt = 0;
     this.lock(milliseconds);
+    afterPaint(() => {
+      this.#isPainted = true;
+      this.lock(milliseconds);
+    });
   }
 
   /** Never shortens a lock. */
@@ -41,9 +47,11 @@ export class Guard {
   }
 
   #open() {
-    if (document.hidden || !this.#isInView()) return; // Coming back into view locks again.
+    if (!this.#isPainted || document.hidden || !this.#isInView()) return; // Coming into view locks again.
     this.locked = false;
     this.hasOpened = true;
     this.#onChange(0);
   }
 }
+
+const afterPaint = (callback) => requestAnimationFrame(() => setTimeout(callback));

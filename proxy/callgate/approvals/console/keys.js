@@ -8,7 +8,7 @@ export function listenForKeys({ stage, shell }) {
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || !shell.takesKeys) return;
     if (event.target.matches("input, textarea, select")) {
-      if (event.key === "Escape") (stage.call?.scroller.offsetParent ? stage.call.scroller.focus() : event.target.blur());
+      if (event.key === "Escape") event.target.blur();
       return;
     }
     if (event.key.length !== 1 || event.key === " ") return;

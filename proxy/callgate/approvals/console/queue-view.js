@@ -3,7 +3,7 @@
 import { roughly } from "./clock.js";
 import { h, setText } from "./dom.js";
 import { linkTo } from "./link.js";
-import { gistOf, turnOf } from "./queue.js";
+import { gistOf, shareTurn } from "./queue.js";
 import { inline } from "./text.js";
 
 export class QueueView {
@@ -50,7 +50,7 @@ export class QueueView {
     let previous = null;
     for (const approval of waiting) {
       const row = this.#rows.get(approval.id) ?? this.#insert(approval, previous);
-      row.item.classList.toggle("same-turn", row.turn === previous?.turn);
+      row.item.classList.toggle("same-turn", previous !== null && shareTurn(approval, previous.approval));
       previous = row;
     }
     this.#drawn = waiting;
@@ -71,7 +71,7 @@ export class QueueView {
       time,
       h("code.gist", {}, inline(gistOf(approval), 100)),
     );
-    const row = { item: h("li", {}, link), link, time, turn: turnOf(approval), expiry: approval.expires_at };
+    const row = { item: h("li", {}, link), link, time, approval };
     if (previous) previous.item.after(row.item);
     else this.#list.prepend(row.item);
     this.#rows.set(approval.id, row);
@@ -79,7 +79,7 @@ export class QueueView {
     return row;
   }
 
-  #showTime({ time, expiry }) {
-    setText(time, `${roughly(this.#clock.secondsUntil(expiry))} left`);
+  #showTime({ time, approval }) {
+    setText(time, `${roughly(this.#clock.secondsUntil(approval.expires_at))} left`);
   }
 }

@@ -2,7 +2,7 @@
 
 const MOST_RECENT = 100;
 
-export const turnOf = (approval) => `${approval.request_id} ${approval.created_at}`;
+export const shareTurn = (a, b) => a.request_id === b.request_id && a.created_at === b.created_at;
 
 const inOrder = (a, b) =>
   a.created_at - b.created_at || (a.request_id > b.request_id) - (a.request_id < b.request_id) || a.position - b.position;

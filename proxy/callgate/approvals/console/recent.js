@@ -32,7 +32,8 @@ export function howItEnded({ ending, edited, answered_by: name, answered_as: rol
   if (ending === "withdrawn") return h("span", {}, "Withdrawn: its client left, or an earlier call was refused.");
   if (ending === "expired") return h("span", {}, reason ? "Expired" : "Expired with no answer", why);
   const verb = ending === "denied" ? "Denied" : edited ? "Edited and allowed" : "Allowed";
-  return h("span", {}, `${verb} by `, role === "caller" && "the caller", role === "caller" && name && " ", name && inline(name), why);
+  const title = role === "caller" ? " the caller" : "";
+  return h("span", {}, `${verb} by${title}`, name && [" ", inline(name)], why);
 }
 
 function row(ending, age) {

@@ -87,9 +87,8 @@ export class Shell {
     const resume = h("button", { onclick: () => this.#connection.tabs.claim() }, "Use this tab");
     document.body.dataset.state = state;
     byId("trouble").hidden = !what;
-    byId("trouble").replaceChildren(
-      h("p", {}, h("strong", {}, what), " ", problem ? inline(problem) : advice, " ", state === "paused" && resume),
-    );
+    const words = [h("strong", {}, what), " ", problem ? inline(problem) : advice];
+    byId("trouble").replaceChildren(h("p", {}, what && words, state === "paused" && resume));
     setText(this.#signIn.querySelector(".problem"), (state === "signed-out" && problem) || "");
   }
 

@@ -18,6 +18,8 @@ export class Stage {
   #root;
   #app;
   #wanted = null;
+  /** The id of the last call that the user picked, or followed a link to. */
+  #picked = null;
   /** The call that went away: `{id, approval?, at, blocks}`. */
   #gone = null;
   #idleKey = null;
@@ -33,7 +35,7 @@ export class Stage {
   }
 
   open(id) {
-    this.#wanted = id;
+    this.#wanted = this.#picked = id;
     this.#app.draw();
   }
 
@@ -76,8 +78,9 @@ export class Stage {
 
   #lose() {
     const { approval, actions } = this.call;
-    // One that was locked all along can't be what the next press is meant for.
-    if (actions.isAnswered || !this.guard.hasOpened) this.#show(this.#successorOf(approval));
+    // One that came by itself and was locked all along can't be what the next press is meant for.
+    const wasNoticed = this.guard.hasOpened || approval.id === this.#picked;
+    if (actions.isAnswered || !wasNoticed) this.#show(this.#successorOf(approval));
     else this.#leave({ id: approval.id, approval });
   }
 
@@ -113,6 +116,7 @@ export class Stage {
   /** Focus that was on the old view goes to the new one, but never to a button that Enter would press. */
   #replace(view, focusTarget) {
     this.#root.replaceChildren(view);
-    if (document.activeElement === document.body) focusTarget.focus({ preventScroll: true });
+    if (document.activeElement !== document.body) return;
+    focusTarget.focus({ preventScroll: true, focusVisible: false });
   }
 }

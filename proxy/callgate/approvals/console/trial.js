@@ -13,7 +13,9 @@ export function setUpTrial(root, connection) {
   const result = root.querySelector(".result");
   let latest = null;
 
-  form.onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit();
+  form.onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  };
   form.onsubmit = async (event) => {
     event.preventDefault();
     latest = event;

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { counted, inline } from "./text.js";
 
-const MOST_PARTS = 8;
+export const MOST_PARTS = 8;
 
 /** The commands that brought about the line's decision, unless that was to allow. */
 export function causes({ parts }) {

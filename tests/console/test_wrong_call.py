@@ -1,0 +1,154 @@
+"""No slip of the hand answers a call that wasn't meant. The page's clock moves only when a test moves it."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.driving import terminal
+
+PAST_THE_LOCK = 700
+
+
+@pytest.fixture
+def console(unopened):
+    unopened.page.clock.install(time=0)
+    unopened.open().page.clock.pause_at(10)
+    return unopened
+
+
+@pytest.fixture
+def answers(console):
+    """Gives the ids that the page has posted an answer to."""
+    console.page.evaluate("""() => {
+        const send = fetch;
+        window.answered = [];
+        window.fetch = (path, options) => {
+            if (options.method === "POST") answered.push(path.split("/").pop());
+            return send(path, options);
+        };
+    }""")
+    return lambda: console.page.evaluate("answered")
+
+
+def shows(console, text, *, after=0):
+    expect(console.arguments).to_contain_text(text)
+    console.page.clock.run_for(after)
+
+
+def point_at_allow(console):
+    box = console.allow.bounding_box()
+    console.page.mouse.move(box["x"] + 10, box["y"] + 10)
+
+
+@pytest.fixture
+def two(console):
+    """Two waiting calls, of which the first is ready to be answered."""
+    held = console.hold(terminal("make one")), console.hold(terminal("make two"))
+    expect(console.rows).to_have_count(2)
+    shows(console, "make one", after=PAST_THE_LOCK)
+    return held
+
+
+@pytest.mark.parametrize("key", ["a", "d", "r"])
+def test_a_key_pressed_as_a_call_arrives_does_nothing(console, answers, key):
+    held = console.hold(terminal("make"), session_id=key)
+    shows(console, "make", after=300)
+    expect(console.allow).to_be_disabled()
+    console.page.keyboard.press(key)
+    assert answers() == []
+
+    console.page.clock.run_for(PAST_THE_LOCK)
+    console.page.keyboard.press(key)
+    assert answers() == [held.id]
+
+
+def test_an_arrival_does_not_take_the_screen(console, answers, two):
+    console.hold(terminal("make three"))
+    expect(console.rows).to_have_count(3)
+    console.page.keyboard.press("a")
+    assert answers() == [two[0].id]
+
+
+@pytest.mark.parametrize("key", ["a", "Enter"])
+def test_a_key_that_is_held_down_answers_once(console, answers, two, key):
+    console.allow.focus()
+    console.page.keyboard.down(key)
+    shows(console, "make two", after=PAST_THE_LOCK)
+    for _ in range(5):
+        console.page.keyboard.down(key)
+    assert answers() == [two[0].id]
+
+
+@pytest.mark.parametrize("way", ["key", "click"])
+def test_a_run_of_presses_answers_once(console, answers, two, way):
+    point_at_allow(console)
+    for _ in range(6):
+        if way == "key":
+            console.page.keyboard.press("a")
+        else:
+            console.page.mouse.down()
+            console.page.mouse.up()
+        shows(console, "make two", after=300)
+    assert answers() == [two[0].id]
+
+
+def test_a_slow_double_click_answers_once(console, answers, two):
+    point_at_allow(console)
+    for count in (1, 2):
+        console.page.mouse.down(click_count=count)
+        console.page.mouse.up(click_count=count)
+        shows(console, "make two", after=PAST_THE_LOCK)
+    assert answers() == [two[0].id]
+
+
+def test_a_press_that_began_on_a_locked_button_is_no_click(console, answers):
+    console.hold(terminal("make"))
+    shows(console, "make")
+    point_at_allow(console)
+    console.page.mouse.down()
+    console.page.clock.run_for(PAST_THE_LOCK)
+    expect(console.allow).to_be_enabled()
+    console.page.mouse.up()
+    assert answers() == []
+
+
+def test_the_next_call_waits_when_the_shown_one_vanishes(console, answers, two):
+    two[0].leave()
+    expect(console.page.get_by_text("Withdrawn")).to_be_visible()
+    console.page.clock.run_for(5_000)
+    console.page.keyboard.press("a")
+    assert answers() == []
+
+    console.button("Next call").click()
+    shows(console, "make two", after=PAST_THE_LOCK)
+    console.page.keyboard.press("a")
+    assert answers() == [two[1].id]
+
+
+def test_a_call_that_takes_a_vanished_ones_place_is_locked_longer(console, answers):
+    held = console.hold(terminal("make one"))
+    shows(console, "make one", after=PAST_THE_LOCK)
+    held.leave()
+    expect(console.rows).to_have_count(0)
+    console.hold(terminal("make two"))
+    shows(console, "make two", after=1_200)
+    console.page.keyboard.press("a")
+    assert answers() == []
+
+
+def test_a_list_that_shifts_keeps_the_chosen_call(console, answers, two):
+    console.rows.last.click()
+    shows(console, "make two", after=PAST_THE_LOCK)
+    two[0].leave()
+    console.hold(terminal("make three"))
+    expect(console.rows.locator("code")).to_have_text(["make two", "make three"])
+    console.page.keyboard.press("a")
+    assert answers() == [two[1].id]
+
+
+@pytest.mark.parametrize(
+    "keys", [["c", "a", "t"], ["Control+a"], ["2", "a"], ["2", "1", "a"], ["?", "a"], ["w", "a"], ["j", "a"]]
+)
+def test_an_a_that_was_meant_for_something_else_does_nothing(console, answers, two, keys):
+    for key in keys:
+        console.page.keyboard.press(key)
+    assert answers() == []

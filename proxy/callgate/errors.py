@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
 
+from callgate import jsontext
 from callgate.jsontext import JsonObject
 
 _TYPES: dict[int, str] = {
@@ -105,11 +106,14 @@ def reported_failure(
     report: object, status: int = HTTPStatus.BAD_GATEWAY, headers: Iterable[tuple[bytes, bytes]] = ()
 ) -> Failure:
     """A backend's own error, from any of the shapes that backends give it: nested, flat or bare text."""
+    if isinstance(report, list) and len(report) == 1:  # Google's come in a list.
+        (report,) = report
     fields: JsonObject = dict(report) if isinstance(report, dict) else {"message": report}
     if isinstance(fields.get("error"), dict):
         fields = dict(fields["error"])
-    texts = [fields.pop(key, None) for key in ("message", "error", "detail")]
-    message = next((str(text) for text in texts if text), f"The backend failed with status {status}.")
+    texts = [text for key in ("message", "error", "detail") if (text := fields.pop(key, None))]
+    said = ": ".join(text if isinstance(text, str) else jsontext.dumps(text).decode() for text in texts)
+    message = said or f"The backend failed with status {status}."
     if "error_type" in fields:
         fields["type"] = fields.pop("error_type")
     if fields.get("type") == "error":  # The name of the event that carried it, not the error's type.

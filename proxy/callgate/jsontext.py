@@ -46,6 +46,14 @@ def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
         return orjson.dumps(_writable(value), option=option)
 
 
+def dumps_piece(value: Any) -> bytes:
+    """For an event of a stream. Half a surrogate pair stays as its escape: the next event has the other."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return orjson.dumps(_writable(value, keep_halves=True))
+
+
 def floats_in(value: Any, max_depth: int) -> list[float]:
     """Every float, at any depth. Raises ValueError past `max_depth` levels of nesting."""
     floats: list[float] = []
@@ -78,12 +86,14 @@ def has_surrogate(text: str) -> bool:
     return not text.isascii() and _SURROGATE.search(text) is not None
 
 
-def _writable(value: Any) -> Any:
+def _writable(value: Any, *, keep_halves: bool = False) -> Any:
     match value:
         case dict():
-            return {_writable(key): _writable(item) for key, item in value.items()}
+            return {_writable(key): _writable(item, keep_halves=keep_halves) for key, item in value.items()}
         case list() | tuple():
-            return [_writable(item) for item in value]
+            return [_writable(item, keep_halves=keep_halves) for item in value]
+        case str() if keep_halves and has_surrogate(value):
+            return orjson.Fragment(json.dumps(value))
         case str():
             return pair_surrogates(value, "replace")
         case Decimal() | int() if type(value) in (Decimal, int):  # Not a bool or an enum.

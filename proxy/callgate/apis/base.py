@@ -54,6 +54,7 @@ class StreamReply(Reply):
     def fail(self, error: JsonObject) -> bytes:
         """End with an error that SDKs raise. `error` is from `Failure.describe`. Valid at any time."""
 
+    turn_finished: bool = False  # The turn is whole, though usage or an end marker may still come.
     turn_ended: bool = False  # The backend has sent its end marker, so nothing more is worth waiting for.
 
 
@@ -69,6 +70,7 @@ class ApiRequest(ABC):
 
     path: ClassVar[str]  # The backend's route for this API.
     kinds: ClassVar[frozenset[Kind]]  # The backends that have it.
+    history_field: ClassVar[str] = "messages"
     hold_seconds: ClassVar[float] = 600  # How long its clients will wait, unless the operator says.
 
     stream: bool
@@ -89,6 +91,15 @@ class ApiRequest(ABC):
 
     def encode(self) -> bytes:
         return self.original or jsontext.dumps(self.body)
+
+    def pack(self) -> None:
+        """Keep the history as text until `unpack`. Parsed, it would take half as much again in a hold."""
+        if not isinstance(history := self.body[self.history_field], bytes):
+            self.body[self.history_field] = bytes(memoryview(jsontext.dumps(history)))  # With no spare room.
+
+    def unpack(self) -> None:
+        if isinstance(packed := self.body[self.history_field], bytes):
+            self.body[self.history_field] = jsontext.loads_exact(packed)
 
     @staticmethod
     def envelope(failure: Failure, request_id: str) -> JsonObject:
@@ -127,5 +138,8 @@ class ApiRequest(ABC):
 
 def set_apart(line: str, text_before: object) -> str:
     """A line of callgate's as a paragraph of its own."""
-    gap = "\n\n" if text_before and not str(text_before).endswith("\n") else ""
-    return f"{gap}{line}\n\n"
+    return f"{gap_after(text_before)}{line}\n\n"
+
+
+def gap_after(text: object) -> str:
+    return "\n\n" if text and not str(text).endswith("\n") else ""

@@ -5,6 +5,7 @@ Line readers for text also split on U+2028 and U+0085, which would cut JSON in h
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from typing import Any
 
 from callgate import jsontext
 from callgate.errors import BackendFault, reported_failure, unreadable_answer
@@ -17,6 +18,8 @@ END = b"data: [DONE]\n\n"
 
 # At six bytes for an escaped character, a piece and its frame stay under the 64 KiB that clients can take.
 PIECE_CHARACTERS = 8_000
+
+_MAX_DEPTH = 240  # orjson writes 254 levels, and an event's fields may be written inside something else.
 
 
 class EventReader:
@@ -55,6 +58,10 @@ class EventReader:
                 events.append(event)
         return events
 
+    def rest(self) -> bytes:
+        """What came after the last whole event."""
+        return b"".join(self._pending)
+
     def _keep(self, chunk: bytes) -> None:
         if chunk:
             self._pending.append(chunk)
@@ -91,14 +98,31 @@ def _read_fields(block: bytes) -> Event | None:
     return (name, b"\n".join(data)) if any(data) else None
 
 
+def read_json(data: bytes) -> Any:
+    """A backend's JSON, if it can be written again. Raises ValueError."""
+    value = jsontext.loads(data)
+    if len(data) > 2 * _MAX_DEPTH:
+        jsontext.check_depth(value, _MAX_DEPTH)
+    return value
+
+
+def read_exactly(data: bytes) -> JsonObject:
+    """What `read_object` has read, once more with every digit of its numbers."""
+    try:
+        value: JsonObject = jsontext.loads_exact(data)
+    except ValueError as error:
+        raise unreadable_answer(str(error)) from None
+    return value
+
+
 def read_object(name: bytes, data: bytes) -> JsonObject:
     """An event's JSON, or a whole body's. Raises the backend's own error, if that is what it holds."""
     try:
-        value = jsontext.loads(data)
+        value = read_json(data)
     except ValueError:
         if name == b"error":
             raise reported_failure(data.decode(errors="replace")) from None
-        raise unreadable_answer("it is not JSON") from None
+        raise unreadable_answer("it is not JSON, or is nested too deeply") from None
     if name == b"error":
         raise reported_failure(value)
     if type(value) is not dict:
@@ -109,7 +133,7 @@ def read_object(name: bytes, data: bytes) -> JsonObject:
 
 
 def frame(value: JsonObject) -> bytes:
-    return b"data: %b\n\n" % jsontext.dumps(value)
+    return b"data: %b\n\n" % jsontext.dumps_piece(value)
 
 
 def named_frame(value: JsonObject) -> bytes:
@@ -117,7 +141,7 @@ def named_frame(value: JsonObject) -> bytes:
     name = value["type"]
     if not name.isprintable():  # A line break in it would let a backend write events of its own.
         raise unreadable_answer("an event's type is not a name")
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), jsontext.dumps(value))
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), jsontext.dumps_piece(value))
 
 
 def pieces(text: str) -> Iterator[str]:

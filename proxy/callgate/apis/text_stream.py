@@ -2,12 +2,15 @@
 
 from callgate.apis import sse
 from callgate.errors import stream_cut
+from callgate.jsontext import JsonObject
 
 
 class TextStream:
-    def __init__(self) -> None:
+    def __init__(self, body: JsonObject) -> None:
+        self._model = body.get("model", "")
+        self._any_finished = False
         self.turn_ended = False
-        self._finished = False
+        self.turn_finished = False  # Never known: each prompt has choices of its own.
 
     def feed(self, name: bytes, data: bytes) -> bytes:
         if data.startswith(sse.DONE):
@@ -16,10 +19,16 @@ class TextStream:
         chunk = sse.read_object(name, data)
         choices = chunk.get("choices")
         if isinstance(choices, list) and any(isinstance(c, dict) and c.get("finish_reason") for c in choices):
-            self._finished = True
+            self._any_finished = True
         return sse.frame(chunk)
 
+    def heartbeat(self) -> bytes:
+        choice = {"index": 0, "text": "", "finish_reason": None}
+        return sse.frame(
+            {"id": "", "object": "text_completion", "created": 0, "model": self._model, "choices": [choice]}
+        )
+
     def finish(self) -> bytes:
-        if not (self.turn_ended or self._finished):
+        if not (self.turn_ended or self._any_finished):
             raise stream_cut()
         return sse.END

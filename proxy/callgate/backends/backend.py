@@ -1,14 +1,17 @@
 """One backend: sending it a request, and reading its answer."""
 
 import asyncio
-from contextlib import suppress
+import re
+import time
 from dataclasses import dataclass, field
 from functools import lru_cache
 from http import HTTPStatus
+from typing import Literal
+from urllib.parse import urlsplit
 
 import httpx
 
-from callgate import jsontext
+from callgate.apis.sse import read_json
 from callgate.backends.headers import Headers, for_client
 from callgate.backends.recognise import Probe, recognise
 from callgate.backends.response import Response
@@ -19,9 +22,17 @@ from callgate.visible import shortened
 
 # llama-server has taken 7 s to answer a GET under load.
 PROBE_SECONDS = 15
+_RECOGNITION_SECONDS = 2  # After that, requests are checked as for a generic backend until it has answered.
+_DISTRUST_SECONDS = 60
+_VERSION = re.compile(r"/v\d[a-z\d]*(/|$)")
 _PROBE_BYTES = 4 * 2**20
 _ERROR_BYTES = 2**20
 _ERROR_CHARACTERS = 2000
+
+# When a request may go on a connection that is kept. llama-server drops its socket after each stream though
+# it promises not to, and behind another proxy it may not be recognised. A follow-up comes too soon to see
+# any such drop. Without TLS a new connection costs little.
+Reuse = Literal["always", "over_tls"]
 
 IDENTITY = (b"accept-encoding", b"identity")
 JSON = (b"content-type", b"application/json")
@@ -31,12 +42,18 @@ _ABOUT_THE_BODY = frozenset((b"content-type", b"content-encoding", b"etag"))
 @dataclass(frozen=True, slots=True)
 class BackendSettings:
     name: str
-    url: str  # Up to where `/v1` would start.
+    url: str
     kind: Kind | None
     external: bool | None
     key: str | None = field(repr=False)
     ca_file: str | None
     connect_seconds: float
+
+    def address_of(self, path: str) -> str:
+        """A URL that has a version in it, such as `/v1` or `/v1beta/openai`, is the root of the API."""
+        if path.startswith("/v1/") and _VERSION.search(urlsplit(self.url).path):
+            return self.url + path.removeprefix("/v1")
+        return self.url.removesuffix("/v1") + path
 
 
 class Backend:
@@ -47,8 +64,9 @@ class Backend:
         self._pooled = transports.get(tls=self._tls, ca_file=settings.ca_file)
         self._unpooled = transports.get(tls=self._tls, ca_file=settings.ca_file, reuse=False)
         self._extensions = {"timeout": {"connect": settings.connect_seconds}}
-        self._url = lru_cache(maxsize=64)(lambda path: httpx.URL(settings.url + path))
+        self._url = lru_cache(maxsize=64)(lambda path: httpx.URL(settings.address_of(path)))
         self._recognising: asyncio.Task[None] | None = None
+        self._recognising_since = self._distrusted_until = 0.0
         # A provider isn't probed: it is none of the programs that we could tell apart.
         self.recognised = bool(settings.kind or settings.external)
         self._become(settings.kind or "generic")
@@ -57,21 +75,19 @@ class Backend:
         self.kind = kind
         stated = self.settings.external
         self.external = (self._tls and kind == "generic") if stated is None else stated
-        # llama-server drops its socket after each stream, though it promises to keep it. Behind another
-        # proxy it may not be recognised, and without TLS a new connection costs little.
-        self.reuses_after_stream = self._tls and kind != "llama.cpp"
+        self.always_reuses = self._tls and kind != "llama.cpp"
 
-    async def recognise(self) -> None:
-        """Find out the kind, if the backend answers. Requests that come meanwhile share one attempt."""
+    async def recognise(self, patience: float = _RECOGNITION_SECONDS) -> None:
+        """Find out the kind, if the backend answers in time. Requests meanwhile share one attempt."""
         if self._recognising is None or self._recognising.done():
             self._recognising = asyncio.create_task(self._try_to_recognise())
-        await asyncio.shield(self._recognising)
+            self._recognising_since = time.monotonic()
+        await asyncio.wait([self._recognising], timeout=self._recognising_since + patience - time.monotonic())
 
     async def _try_to_recognise(self) -> None:
-        with suppress(BackendFault):
-            if kind := await recognise(self.probe):
-                self._become(kind)
-                self.recognised = True
+        if kind := await recognise(self.probe):
+            self._become(kind)
+            self.recognised = True
 
     async def is_ready(self) -> bool:
         """Does it answer, with its model loaded? One with no health route is ready if it answers at all."""
@@ -91,11 +107,12 @@ class Backend:
         return Probe(response.status, dict(response.headers).get(b"server"), body)
 
     async def send(
-        self, method: str, path: str, headers: Headers, body: bytes = b"", *, stream: bool = False
+        self, method: str, path: str, headers: Headers, body: bytes = b"", *, reuse: Reuse = "always"
     ) -> Response:
         """Nothing is sent twice: no failure of the transport proves that a request wasn't received."""
         headers = [*headers, *self._credentials(path)]
-        transport = self._unpooled if stream and not self.reuses_after_stream else self._pooled
+        pooled = self.always_reuses or (reuse == "always" and time.monotonic() > self._distrusted_until)
+        transport = self._pooled if pooled else self._unpooled
         # As a stream, httpx adds no framing headers, which the transport would only work out again.
         request = httpx.Request(
             method,
@@ -108,6 +125,8 @@ class Backend:
         try:
             return Response(await transport.handle_async_request(request))
         except Exception as error:  # The transport lets some of aiohttp's own through.
+            if pooled:  # It may be one that drops connections without a word.
+                self._distrusted_until = time.monotonic() + _DISTRUST_SECONDS
             raise self._unavailable(error) from error
 
     def _credentials(self, path: str) -> Headers:
@@ -144,7 +163,7 @@ class Backend:
             message = f"The backend {self.name} answered with status {status}; redirects aren't followed."
             return BackendFault("backend_invalid_response", message)
         try:
-            report = jsontext.loads(body)
+            report = read_json(body)
         except ValueError:
             report = shortened(body.decode(errors="replace").strip(), _ERROR_CHARACTERS)
         return reported_failure(report, status, headers)

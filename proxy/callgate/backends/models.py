@@ -3,7 +3,7 @@
 import asyncio
 from http import HTTPStatus
 
-from callgate import jsontext
+from callgate.apis.sse import read_json
 from callgate.backends.headers import Headers
 from callgate.backends.routing import Router, Served
 from callgate.errors import Failure
@@ -34,7 +34,7 @@ async def _ask(entry: Served, headers: Headers) -> list[JsonObject] | Failure:
     if probe.status != HTTPStatus.OK:
         return entry.backend.failure_from(probe.status, probe.body, [])
     try:
-        return [model for model in jsontext.loads(probe.body)["data"] if isinstance(model["id"], str)]
+        return [model for model in read_json(probe.body)["data"] if isinstance(model["id"], str)]
     except (ValueError, LookupError, TypeError):
         return []
 

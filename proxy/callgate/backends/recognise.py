@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
+from callgate.errors import BackendFault
 from callgate.kinds import Kind
 
 # What a load balancer answers for a backend that isn't up yet.
@@ -27,13 +28,24 @@ class Probe:
 
 async def recognise(get: Callable[[str], Awaitable[Probe]]) -> Kind | None:
     """None while the answers aren't the backend's own."""
-    settled = False
-    for path, signs in _SIGNS.items():
-        probe = await get(path)
-        if probe.server == b"llama.cpp":  # On every answer, also while it loads or wants a key.
-            return "llama.cpp"
-        for kind, marks in signs.items():
-            if probe.status == HTTPStatus.OK and any(mark in probe.body for mark in marks):
-                return kind
-        settled = settled or probe.status not in _NOT_THERE_YET
-    return "generic" if settled else None
+    unanswered = list(_SIGNS)
+    # Twice: the backend may have come up just after the one question that would have told.
+    for path in (*_SIGNS, *_SIGNS):
+        if path not in unanswered:
+            continue
+        try:
+            probe = await get(path)
+        except BackendFault:
+            continue
+        if kind := _kind_in(probe, _SIGNS[path]):
+            return kind
+        if probe.status not in _NOT_THERE_YET:
+            unanswered.remove(path)
+    return "generic" if len(unanswered) < len(_SIGNS) else None
+
+
+def _kind_in(probe: Probe, signs: dict[Kind, tuple[bytes, ...]]) -> Kind | None:
+    if probe.server == b"llama.cpp":  # On every answer, also while it loads or wants a key.
+        return "llama.cpp"
+    found = (kind for kind, marks in signs.items() if any(mark in probe.body for mark in marks))
+    return next(found, None) if probe.status == HTTPStatus.OK else None

@@ -108,4 +108,4 @@ def base_url(url: str) -> str:
             f"The address of the backend at {parts.hostname} has more than a host and a path. "
             "Name a key with --upstream-key-env or api_key_env."
         )
-    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"

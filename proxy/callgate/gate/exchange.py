@@ -39,6 +39,10 @@ class Exchange(ABC):
         self._rounds_run = 0
         self._owes_result = self._request.structured or self._request.choice.mode == "required"
 
+    @property
+    def _is_follow_up(self) -> bool:
+        return bool(self._follow_ups or self._rounds_run)
+
     async def run(self) -> None:
         toolbox, flags = self._services.toolbox, self._admitted.flags
         if toolbox and self._admitted.runs_here:
@@ -87,6 +91,7 @@ class Exchange(ABC):
         return None
 
     def _follow_up(self, turn: Turn, cases: list[Case]) -> None:
+        self._request.unpack()
         results = [case.result for case in cases]
         if _any_ran(cases):
             self._rounds_run += 1
@@ -126,7 +131,7 @@ class Exchange(ABC):
             request.path,
             admitted.backend_headers,
             body,
-            stream=request.stream,
+            reuse="over_tls" if request.stream or self._is_follow_up else "always",
         )
 
     @abstractmethod
@@ -153,7 +158,7 @@ class StreamExchange(Exchange):
 
     async def _next_turn(self) -> Turn:
         response = await self._ask_backend()
-        first = None if self._follow_ups or self._rounds_run else self._count_first_token
+        first = None if self._is_follow_up else self._count_first_token
         await turns.relay_events(
             self._link, self._admitted.backend, self._limits, response, self.reply, first
         )

@@ -59,7 +59,7 @@ class Judge:
         for case in cases:
             if not any_invalid:
                 self._decide(case, policy)
-            if self._refused and (earlier := self._refused.get(_identity(case.proposed))):
+            if self._refused and (earlier := self._refused.get(_identity(case.call))):
                 self.repeated = True
                 if not any_invalid and case.decision is not Decision.DENY:
                     case.verdict, case.held_by, case.answer = earlier.verdict, earlier.held_by, earlier.answer
@@ -84,7 +84,7 @@ class Judge:
             case.held_by = case.held_by or was_held_by
 
     def note_refused(self, case: Case) -> None:
-        self._refused[_identity(case.proposed)] = case
+        self._refused[_identity(case.call)] = case
 
     def _validate(self, case: Case, policy: Policy) -> None:
         request, call = self._admitted.request, case.call

@@ -14,12 +14,13 @@ from callgate.gate.judging import Case
 from callgate.jsontext import JsonObject
 from callgate.visible import shortened
 
-_PROMPT_CHARACTERS = 2000
 _NAME_CHARACTERS = 256
 _EVENT_BYTES = 48 * 1024  # Of one value in an event, which leaves room for the rest on a line of 64 KiB.
 
 
-def approval_for(case: Case, admitted: Admitted, created_at: float, expires_at: float) -> Approval:
+def approval_for(
+    case: Case, admitted: Admitted, prompt: str, created_at: float, expires_at: float
+) -> Approval:
     request, verdict = admitted.request, case.verdict
     return Approval(
         id=secrets.token_hex(16),
@@ -38,7 +39,7 @@ def approval_for(case: Case, admitted: Admitted, created_at: float, expires_at: 
         model=admitted.model,
         backend=admitted.backend.name,
         session_id=admitted.flags.session_id,
-        prompt=shortened(request.last_user_text(), _PROMPT_CHARACTERS),
+        prompt=prompt,
         created_at=created_at,
         expires_at=expires_at,
     )

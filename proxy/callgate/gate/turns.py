@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Protocol
 
 from callgate.apis import sse
-from callgate.backends.backend import Backend
+from callgate.backends.backend import Backend, Reuse
 from callgate.backends.headers import Headers, for_client
 from callgate.backends.response import Response
 from callgate.errors import Failure, unreadable_answer
@@ -19,21 +19,23 @@ REWRITTEN = frozenset(
     b"content-type content-encoding content-md5 digest etag cache-control x-accel-buffering".split()
 )
 
+_AFTER_FINISH_SECONDS = 3  # For usage and the end marker, which some backends never send.
 _REST_OF_BODY_SECONDS = 0.05
 
 
 class EventSink(Protocol):
+    turn_finished: bool
     turn_ended: bool
 
     def feed(self, name: bytes, data: bytes) -> bytes: ...
 
 
 async def ask(
-    link: Link, backend: Backend, limits: Limits, path: str, headers: Headers, body: bytes, *, stream: bool
+    link: Link, backend: Backend, limits: Limits, path: str, headers: Headers, body: bytes, *, reuse: Reuse
 ) -> Response:
     """Start the clock on the backend's silence, and wait for a response that isn't an error."""
     link.expect(limits.backend_silence, backend.silent)
-    response = await backend.send("POST", path, headers, body, stream=stream)
+    response = await backend.send("POST", path, headers, body, reuse=reuse)
     if response.status != HTTPStatus.OK:
         raise await backend.failure(response)
     return response
@@ -48,17 +50,20 @@ async def relay_events(
     on_first_bytes: Callable[[], None] | None = None,
 ) -> None:
     """Send the client whatever `sink` makes of each event. The sink knows if the stream was cut."""
-    if b"json" in response.content_type:
-        sse.read_object(b"", await backend.read(response, limits.backend_response))  # It may be an error.
-        raise unreadable_answer("it is not a stream")
     reader = sse.EventReader(limits.backend_response)
     body = response.chunks()
     try:
         await link.start_stream(for_client(response.headers, REWRITTEN))
         while not sink.turn_ended:
             try:
-                chunk = await anext(body)
+                coming = anext(body)
+                chunk = await (
+                    asyncio.wait_for(coming, _AFTER_FINISH_SECONDS) if sink.turn_finished else coming
+                )
             except Exception:  # Its end, or a broken connection.
+                if reader.rest() and b"json" in response.content_type:
+                    sse.read_object(b"", reader.rest())  # It may be the backend's own error.
+                    raise unreadable_answer("it is not a stream") from None
                 return
             link.heard_at = link.now()
             if on_first_bytes:
@@ -75,7 +80,7 @@ async def relay_events(
                 raise
             if frames:
                 await link.write(frames)
-        if backend.reuses_after_stream:
+        if backend.always_reuses:
             await _read_to_end(body)
     finally:
         link.expect_nothing()

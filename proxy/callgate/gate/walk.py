@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 from itertools import takewhile
 
 from callgate.approvals.approval import Answer
@@ -19,8 +20,11 @@ from callgate.gate import records, wording
 from callgate.gate.context import Admitted, Services
 from callgate.gate.judging import Case, Judge, refusal_of
 from callgate.jsontext import JsonObject
+from callgate.visible import shortened
 
 log = logging.getLogger(__name__)
+
+_PROMPT_CHARACTERS = 2000
 
 Announce = Callable[[Iterable[JsonObject]], Awaitable[None]]
 Run = Callable[[str, JsonObject], Awaitable[str]]
@@ -43,15 +47,16 @@ class Walk:
                     [(c, Outcome.INVALID if c.problem else Outcome.WITHDRAWN) for c in cases]
                 )
                 return cases
+            deadline = time.monotonic() + hold_seconds
             allowed = cases
             if any(case.decision is not Decision.ALLOW for case in cases):
-                allowed = await self._settle(cases, time.monotonic() + hold_seconds)
+                allowed = await self._settle(cases, deadline)
             left_behind = _endings(cases[len(allowed) :])
             if run is None:
                 await self._conclude([(case, Outcome.RELEASED) for case in allowed] + left_behind)
             else:
                 await self._conclude(left_behind)
-                await self._run_each(allowed, run)
+                await self._run_each(allowed, run, deadline)
         except BaseException:
             await self._abandon(cases)
             raise
@@ -72,6 +77,10 @@ class Walk:
                 await self._conclude(_endings(cases[len(ahead) :]))
                 await self._take_answers(deadline)
 
+    @cached_property
+    def _prompt(self) -> str:
+        return shortened(self._admitted.request.last_user_text(), _PROMPT_CHARACTERS)
+
     async def _hold(self, cases: list[Case], deadline: float) -> None:
         desk = self._services.desk
         now = time.time()
@@ -81,7 +90,7 @@ class Walk:
         for case in cases:
             if not case.needs_answer or case.position in held:
                 continue
-            approval = records.approval_for(case, self._admitted, now, expires_at)
+            approval = records.approval_for(case, self._admitted, self._prompt, now, expires_at)
             case.answer = await desk.remembered(approval)
             if case.answer is None:
                 case.approval = approval
@@ -92,6 +101,7 @@ class Walk:
                     log.info(
                         "A call to %s is held.", approval.tool.name, extra={"request_id": approval.request_id}
                     )
+        self._admitted.request.pack()
         await self._announce(events)
 
     async def _take_answers(self, deadline: float) -> None:
@@ -110,8 +120,13 @@ class Walk:
             case.waited_seconds += max(0, time.time() - case.approval.created_at)
         return case
 
-    async def _run_each(self, cases: list[Case], run: Run) -> None:
-        for case in cases:
+    async def _run_each(self, cases: list[Case], run: Run, deadline: float) -> None:
+        for position, case in enumerate(cases):
+            if case.policy_hash != self._services.live.policy.hash:  # It changed while an earlier call ran.
+                allowed = await self._settle(cases[position:], deadline)
+                await self._conclude(_endings(cases[position + len(allowed) :]))
+                await self._run_each(allowed, run, deadline)
+                return
             await self._record([(case, Outcome.RAN)])
             if not case.approval:
                 await self._announce(records.start_events(case, None))

@@ -44,19 +44,20 @@ async def completions(visit: Visit) -> None:
         return await passthrough.relay(visit, backend, visit.path, [JSON, IDENTITY], request.encode())
     limits = services.live.policy.file.limits
     headers = [*services.router.headers_for_backend(visit.sender.headers), JSON, IDENTITY]
-    response = await turns.ask(link, backend, limits, visit.path, headers, request.encode(), stream=True)
-    stream = TextStream()
+    stream = TextStream(body)
+    link.heartbeat = stream.heartbeat
+    response = await turns.ask(link, backend, limits, visit.path, headers, request.encode(), reuse="over_tls")
     await turns.relay_events(link, backend, limits, response, stream)
     return await link.write(stream.finish(), last=True)
 
 
 async def count_tokens(visit: Visit) -> None:
-    # A client counts the very request that it is about to send, flags and all. Nothing is generated here.
-    body, original, _, backend = await admission.address(visit.body, visit.services)
+    body, original, flags, backend = await admission.address(visit.body, visit.services)
     if backend.kind not in MessagesRequest.kinds:
         raise admission.unsupported_api(visit.path, backend)
     request = CountTokensRequest(body, original, admission.target_of(backend, visit.services))
-    visit.link.headers += admission.ignored_header(request.ignored)
+    admission.check_flags(flags, None, backend, visit.services)
+    visit.link.headers += admission.ignored_header([*request.ignored, *flags.ignored])
     await passthrough.relay(visit, backend, visit.path, [JSON, IDENTITY], request.encode())
 
 

@@ -11,6 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from callgate.errors import SetupError
+from callgate.server.http_protocol import DeclinesUpgrades
 
 _BACKLOG = 4096
 # Longer than an ingress keeps an idle connection (60 s for nginx and most clouds), so that it closes first.
@@ -47,7 +48,7 @@ class Listener:
         config = uvicorn.Config(
             app,
             interface="asgi3",
-            http="httptools",
+            http=DeclinesUpgrades,
             ws="none",
             lifespan="off",
             log_config=None,

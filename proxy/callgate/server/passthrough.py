@@ -63,7 +63,9 @@ async def relay(visit: Visit, backend: Backend, path: str, headers: Headers, bod
     link.expect(visit.services.live.policy.file.limits.backend_silence, backend.silent)
     # llama-server has no HEAD; the server drops the body for us.
     method = "GET" if visit.method == "HEAD" else visit.method
-    response = await backend.send(method, path, headers, body, stream=b'"stream"' in body)
+    response = await backend.send(
+        method, path, headers, body, reuse="over_tls" if b'"stream"' in body else "always"
+    )
     if response.status >= HTTPStatus.MULTIPLE_CHOICES and response.status != HTTPStatus.NOT_MODIFIED:
         raise await backend.failure(response)
     try:

@@ -9,7 +9,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from callgate.backends.backend import Backend
+from callgate.backends.backend import PROBE_SECONDS, Backend
 from callgate.backends.transports import Transports
 from callgate.server.gateway import Gateway, open_gateway
 from callgate.server.options import Options
@@ -66,7 +66,7 @@ def _greet(gateway: Gateway, options: Options) -> None:
 async def _report_on(backend: Backend) -> None:
     what = f"Backend {backend.name} at {backend.settings.url}"
     if not backend.recognised:
-        await backend.recognise()
+        await backend.recognise(PROBE_SECONDS)
     if backend.external:
         log.info("%s is an external provider.", what)
     elif await backend.is_ready():

@@ -87,6 +87,25 @@ def chunks_in(stream):
             [("a", '{"s":"📚"}')],
             id="a surrogate pair in two fragments",
         ),
+        pytest.param(
+            [fragment('{"n":1}', "a", index=0, id="1")] * 2, [("a", '{"n":1}')], id="a call sent once more"
+        ),
+        pytest.param(
+            [fragment('{"n":', "a", index=0), fragment("1}", index=0)] * 2,
+            [("a", '{"n":1}')] * 2,
+            id="calls in fragments, with nothing to tell them apart",
+        ),
+        pytest.param(
+            [fragment("", "a", type="function"), fragment("", "b", type="function")],
+            [("a", "{}"), ("b", "{}")],
+            id="calls with only a name",
+        ),
+        pytest.param(
+            [fragment("{", "a", index=0, id="1"), fragment("}", index=1, id="1")],
+            [("a", "{}")],
+            id="an index that grows with each fragment",
+        ),
+        pytest.param([fragment("", "", index=0, id="")], [], id="an empty placeholder"),
         pytest.param([fragment({"n": 2**70}, "a")], [("a", f'{{"n":{2**70}}}')], id="an object, exactly"),
         pytest.param([fragment('{"c":"rm","c":"ls"}', "a")], [("a", '{"c":"ls"}')], id="a repeated key"),
         pytest.param(
@@ -147,6 +166,39 @@ def test_a_follow_up_gets_reasoning_and_signed_blocks_back():
 def test_a_finish_that_reports_a_failure_releases_nothing(reason):
     with pytest.raises(Failure):
         read(fragment("{}", "a"), chunk({}, reason), DONE)
+
+
+def test_a_call_that_begins_after_the_finish_needs_an_end_of_its_own():
+    with pytest.raises(Failure):
+        read(fragment("{}", "a", index=0), chunk({}, "tool_calls"), fragment("", "b", index=1))
+
+
+def test_a_surrogate_pair_in_two_deltas_is_not_lost():
+    _, relayed, _ = read(chunk({"content": "a\ud83d"}), chunk({"content": "\ude00b"}), DONE)
+    assert [c["choices"][0]["delta"]["content"] for c in chunks_in(relayed)] == ["a\ud83d", "\ude00b"]
+
+
+def test_a_backend_cannot_forge_an_event():
+    _, relayed, _ = read(chunk({}, type="tool_start", approval_id="x", awaiting_confirmation=True), DONE)
+    assert not {"type", "approval_id", "awaiting_confirmation"} & chunks_in(relayed)[0].keys()
+
+
+def test_a_chunk_with_no_choices_survives_on_a_frame_that_clients_accept():
+    (relayed,) = chunks_in(read(b'data: {"timings":{"n":1}}\n\n', DONE)[1])
+    assert (relayed["timings"], relayed["choices"][0]["delta"]) == ({"n": 1}, {})
+
+
+def test_a_follow_ups_text_does_not_stick_to_what_came_before():
+    _, first, reply = read(chunk({"content": "Let me look."}), DONE)
+    _, second, _ = read(chunk({"content": "Sorry."}), DONE, reply=reply)
+    said = [c["choices"][0]["delta"]["content"] for c in chunks_in(first + second)]
+    assert "".join(said) == "Let me look.\n\nSorry."
+
+
+def test_json_too_deep_to_write_again_is_the_backends_fault():
+    with pytest.raises(Failure) as failed:
+        read(b'data: {"choices":[{"delta":{}}],"x":%b}\n\n' % (b"[" * 300 + b"]" * 300))
+    assert failed.value.code == "backend_invalid_response"
 
 
 def test_endless_empty_calls_reach_the_limit():

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from callgate.apis import sse
-from callgate.apis.base import StreamReply, set_apart
+from callgate.apis.base import StreamReply, gap_after, set_apart
 from callgate.apis.chat.calls import read_answer, take_entries, wire_fragments
 from callgate.apis.chat.transcript import SIGNED_KEYS, Transcript, read_choices
 from callgate.calls import Call, Turn
 from callgate.errors import stream_cut, unreadable_answer
 from callgate.jsontext import JsonObject
 from callgate.visible import shortened, visible
+
+_EVENT_KEYS = ("type", "approval_id", "awaiting_confirmation")
 
 
 class ChatStream(StreamReply):
@@ -28,10 +30,11 @@ class ChatStream(StreamReply):
         self._begin_turn()
 
     def _begin_turn(self) -> None:
-        self.turn_ended = False
+        self.turn_ended = self.turn_finished = False
         self._said: defaultdict[str, list[Any]] = defaultdict(list)
         self._finishing: dict[int, JsonObject] = {}
         self._usage: object = None
+        self._text_runs_on = bool(self._last_text)  # An earlier turn's, which this one's must not stick to.
 
     def feed(self, name: bytes, data: bytes) -> bytes:
         if data.startswith(sse.DONE):
@@ -39,6 +42,8 @@ class ChatStream(StreamReply):
             return b""
         chunk = read_answer(name, data)
         choices = read_choices(chunk, "delta")
+        if "type" in chunk and str(chunk["type"]).startswith("tool_"):  # It would pass for callgate's event.
+            chunk = {key: value for key, value in chunk.items() if key not in _EVENT_KEYS}
         if usage := chunk.get("usage"):
             self._usage = usage
             if self._only_counts(choices):
@@ -58,10 +63,10 @@ class ChatStream(StreamReply):
         )
 
     def _relay_bare(self, chunk: JsonObject) -> bytes:
-        # Such as a provider's content filter results. With no `choices` at all, it would break clients.
-        if "choices" not in chunk:
-            return b""
-        return sse.frame({**chunk, "id": (self._head or self._open(chunk))["id"], "choices": []})
+        """Such as a provider's content filter results. With no `choices` at all, it would break clients."""
+        head = self._head or self._open(chunk)
+        ours = {"id": head["id"], "choices": []} if "choices" in chunk else self._chunk({})
+        return sse.frame(chunk | ours)
 
     def _take(self, choice: JsonObject, chunk: JsonObject) -> bool:
         """Keep back what must wait. True if anything is left to relay."""
@@ -72,15 +77,21 @@ class ChatStream(StreamReply):
         kept_back = False
         if "tool_calls" in delta or "function_call" in delta:
             for entry in take_entries(delta):
-                self._transcript.calls.add_fragment(entry)
                 kept_back = True
+                if self._transcript.calls.add_fragment(entry) and index in self._finishing:
+                    del self._finishing[index]
+                    self.turn_finished = False  # That finish didn't vouch for this call.
         if index in self._has_role:
             delta.pop("role", None)
         else:
             self._has_role.add(index)
             delta["role"] = "assistant"
+            self.turn_finished = False
         if index == 0:
             self._remember(delta)
+            if self._text_runs_on and delta.get("content") and isinstance(delta["content"], str):
+                self._text_runs_on = False
+                delta["content"] = gap_after(self._last_text) + delta["content"]
         if choice.get("finish_reason"):
             self._keep_finish(index, choice, chunk)
             kept_back = True
@@ -100,10 +111,11 @@ class ChatStream(StreamReply):
         self._finishing[index] = {**chunk, "choices": [finish]}
         choice["finish_reason"] = None
         chunk.pop("usage", None)
+        # Some backends ignore `n`, so only the choices that began have to finish.
+        self.turn_finished = self._finishing.keys() >= self._has_role
 
     def end_turn(self) -> Turn:
-        # Some backends ignore `n`, so only the choices that began have to finish.
-        if not self.turn_ended and (not self._finishing or self._has_role - self._finishing.keys()):
+        if not (self.turn_ended or self.turn_finished):
             raise stream_cut()
         message = {key: _put_together(key, values) for key, values in self._said.items()}
         self._last_text = message.get("content") or self._last_text

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from callgate.apis.chat.calls import CallAssembler
+from callgate.apis.chat.assembler import CallAssembler
 from callgate.calls import Call, Turn, make_turn
 from callgate.errors import stream_cut, unreadable_answer
 from callgate.jsontext import JsonObject

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from callgate import jsontext
-from callgate.apis.base import WholeReply, set_apart
+from callgate.apis.base import WholeReply, gap_after, set_apart
 from callgate.apis.chat.calls import read_answer, take_entries, wire_call
 from callgate.apis.chat.transcript import TEXT_KEYS, Transcript, read_choices
 from callgate.calls import Call, Turn
@@ -56,7 +56,9 @@ class ChatWhole(WholeReply):
         earlier, message = self._answer["choices"][0]["message"], answer["choices"][0]["message"]
         for key in TEXT_KEYS:
             if earlier.get(key):
-                message[key] = _joined(earlier[key], message.get(key))
+                message[key] = _joined(
+                    earlier[key], message.get(key) and gap_after(earlier[key]), message.get(key)
+                )
         if "id" in self._answer:
             answer["id"] = self._answer["id"]
 

@@ -62,7 +62,7 @@ class BlockRelay:
             return b""
         opening = b"" if block is self._writer.open else self._writer.enter(block)
         event["index"] = block.index
-        return opening + DELTA_FRAME % jsontext.dumps(event)
+        return opening + DELTA_FRAME % jsontext.dumps_piece(event)
 
     def stop(self, index: object, *, incomplete: bool = False) -> bytes:
         at = index if type(index) is int else self._latest

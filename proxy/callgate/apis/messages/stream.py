@@ -6,9 +6,9 @@ from callgate.apis.base import StreamReply, set_apart
 from callgate.apis.messages.blocks import refuse_possible_call, text_block
 from callgate.apis.messages.relay import BlockRelay
 from callgate.apis.messages.tally import Tally, further_fields, message_head
-from callgate.apis.messages.tool_use import read_exactly, write_call
+from callgate.apis.messages.tool_use import write_call
 from callgate.apis.messages.writer import BlockWriter
-from callgate.apis.sse import DONE, named_frame, read_object
+from callgate.apis.sse import DONE, named_frame, read_exactly, read_object
 from callgate.calls import Call, Turn
 from callgate.errors import stream_cut, unreadable_answer
 from callgate.jsontext import JsonObject

@@ -8,25 +8,11 @@ from collections.abc import Collection
 
 from callgate import jsontext
 from callgate.apis.budget import CALL_OVERHEAD, CallBudget
-from callgate.apis.sse import read_object
 from callgate.calls import Call, Draft
-from callgate.errors import unreadable_answer
 from callgate.jsontext import JsonObject
 
 # A provider needs these back: who made the call, and its signature.
 _PROVIDER_KEYS = ("caller", "extra_content")
-
-
-def read_exactly(text: bytes) -> JsonObject:
-    """A body or an event that may hold a call's `input`, whose numbers must keep every digit."""
-    try:
-        value = jsontext.loads_exact(text)
-    except ValueError:
-        value = None
-    if isinstance(value, dict) and not value.get("error") and value.get("type") != "error":
-        return value
-    read_object(b"", text)  # Raises the backend's own error, or says what is wrong with the text.
-    raise unreadable_answer("it is nested too deeply, or a number in it is out of range")
 
 
 def read_call(block: JsonObject, position: int, budget: CallBudget, *, external: bool) -> Draft:
@@ -56,10 +42,7 @@ def _input_text(value: object) -> str:
         return ""
     if isinstance(value, str):  # Servers that translate from chat leave the arguments as JSON text.
         return value
-    try:
-        text = jsontext.dumps(value).decode()
-    except (TypeError, RecursionError):
-        return "[nested too deeply]"
+    text = jsontext.dumps(value).decode()
     if "\ufffd" in text:  # `dumps` may have replaced half a surrogate pair, and so changed the call.
         unchanged = json.dumps(value, ensure_ascii=False, default=str)
         return unchanged if jsontext.has_surrogate(unchanged) else text

@@ -1,16 +1,20 @@
 """A reply that isn't streamed: the blocks of all its turns, in one message."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 from callgate import jsontext
 from callgate.apis.base import WholeReply, set_apart
 from callgate.apis.budget import CallBudget
 from callgate.apis.messages.blocks import is_call, text_block, words_of
 from callgate.apis.messages.tally import Tally, further_fields, message_head
-from callgate.apis.messages.tool_use import read_call, read_exactly, write_call
+from callgate.apis.messages.tool_use import read_call, write_call
+from callgate.apis.sse import read_object
 from callgate.calls import Call, Draft, Turn
 from callgate.errors import unreadable_answer
 from callgate.jsontext import JsonObject
+
+_MAX_DEPTH = 240  # As for any other answer: it has to be written again.
 
 
 class MessagesWhole(WholeReply):
@@ -26,7 +30,7 @@ class MessagesWhole(WholeReply):
         self._content: list[JsonObject] = []
 
     def read_turn(self, body: bytes) -> Turn:
-        message = read_exactly(body)
+        message = _read_message(body)
         blocks = message.get("content")
         if not isinstance(blocks, list):
             raise unreadable_answer("it has no list of content blocks")
@@ -62,3 +66,14 @@ class MessagesWhole(WholeReply):
             elif block["type"] != "text" or words_of(block):  # Anthropic refuses empty text in a history.
                 said.append(block)
         return drafts, said
+
+
+def _read_message(body: bytes) -> JsonObject:
+    """The numbers in a call's input keep every digit, also those too large for a quick parse."""
+    with suppress(ValueError):
+        message = jsontext.loads_exact(body)
+        jsontext.check_depth(message, _MAX_DEPTH)
+        if isinstance(message, dict) and not message.get("error") and message.get("type") != "error":
+            return message
+    read_object(b"", body)  # Raises the backend's own error, or says what is wrong with the text.
+    raise unreadable_answer("a number in it is out of range")

@@ -13,11 +13,12 @@ from callgate.apis.responses.events import EventWriter
 from callgate.apis.responses.forms import CUSTOM, FUNCTION, Form, form_of
 from callgate.apis.responses.items import PROGRESS, RELAYED, is_call, type_of
 from callgate.apis.responses.output import Output, check_ended
-from callgate.apis.responses.parsing import exactly, holds_numbers
+from callgate.apis.responses.parsing import holds_numbers
 from callgate.apis.responses.parts import OUTPUT_TEXT, REASONING, SORTS, SUMMARY, Sort, text_of, well_formed
 from callgate.apis.responses.pending import PendingItem
 from callgate.apis.responses.relayed import Part, RelayedItem
 from callgate.apis.responses.roster import Entry, Roster, ids_of
+from callgate.apis.sse import read_exactly
 from callgate.calls import Turn
 from callgate.errors import stream_cut, unreadable_answer
 from callgate.jsontext import JsonObject
@@ -126,7 +127,7 @@ class TurnReader:
         if not isinstance(items, list):
             raise unreadable_answer("its `output` is not a list")
         if any(map(holds_numbers, items)):
-            items = exactly(self._data)["response"]["output"]
+            items = read_exactly(self._data)["response"]["output"]
         for item in items:
             item["type"] = type_of(item)
         for item, entry in list(self._roster.match(items)):
@@ -148,7 +149,7 @@ class TurnReader:
     def _item_in(self, event: JsonObject) -> JsonObject:
         item: Any = event.get("item")
         if holds_numbers(item):
-            item = exactly(self._data)["item"]
+            item = read_exactly(self._data)["item"]
         return {**item, "type": type_of(item)}
 
     def _find(self, item_type: str, event: JsonObject) -> Entry | None:

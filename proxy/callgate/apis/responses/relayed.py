@@ -37,7 +37,7 @@ class Part:
         self._add(event)
         events = self._events
         event["sequence_number"] = events.sequence_number
-        frame = self._head % jsontext.dumps(event)
+        frame = self._head % jsontext.dumps_piece(event)
         events.sequence_number += 1
         return frame
 

@@ -22,6 +22,7 @@ from callgate.jsontext import JsonObject
 
 class ResponsesRequest(ApiRequest):
     path = "/v1/responses"
+    history_field = "input"
     kinds = frozenset({"llama.cpp", "transformers", "generic"})
 
     def __init__(self, body: JsonObject, original: bytes | None, target: Target) -> None:
@@ -39,10 +40,10 @@ class ResponsesRequest(ApiRequest):
         self.user = user["id"] if isinstance(user, dict) else user
         text_format = body.get("text", {}).get("format")
         self.structured = bool(text_format and text_format["type"] != "text") or _has_grammar(body)
-        self._asked = body["input"]
+        self._asked = _last_asked(body["input"])  # Before the backend's form blurs the roles.
         self._lowering = None if target.kind == "generic" else Lowering(self, self._toolset)
-        if isinstance(self._asked, list):
-            self._send_input(self._asked)
+        if isinstance(body["input"], list):
+            self._send_input(body["input"])
         if self._lowering:
             self._lowering.send_tools(self.choice)
             self._lowering.send_format(body.get("text", {}))
@@ -56,10 +57,7 @@ class ResponsesRequest(ApiRequest):
         return ResponsesWhole(self._output(), max_call_bytes)
 
     def last_user_text(self) -> str:
-        if isinstance(self._asked, str):
-            return self._asked
-        asked = (item.get("content") for item in reversed(self._asked) if item.get("role") == "user")
-        return history.text_in(next(asked, None))
+        return self._asked
 
     def restate_schema(self, name: str, schema: JsonObject) -> None:
         entry = self._toolset.declared[name].entry
@@ -143,6 +141,13 @@ class ResponsesRequest(ApiRequest):
 
     def _output(self) -> Output:
         return Output(self.body, self._toolset, external=self.target.external)
+
+
+def _last_asked(given: str | list[JsonObject]) -> str:
+    if isinstance(given, str):
+        return given
+    asked = (item.get("content") for item in reversed(given) if item.get("role") == "user")
+    return history.text_in(next(asked, None))
 
 
 def _has_grammar(body: JsonObject) -> bool:

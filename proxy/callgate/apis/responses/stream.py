@@ -7,7 +7,6 @@ from callgate.apis.base import StreamReply
 from callgate.apis.responses.events import EventWriter
 from callgate.apis.responses.items import without_calls
 from callgate.apis.responses.output import Output
-from callgate.apis.responses.parsing import TOO_SHORT_TO_BE_DEEP, check_depth
 from callgate.apis.responses.reader import TurnReader
 from callgate.apis.responses.relayed import RelayedItem
 from callgate.calls import Call, Turn
@@ -39,8 +38,6 @@ class ResponsesStream(StreamReply):
                 get("content_index"),
                 get("summary_index"),
             )
-            if len(data) > TOO_SHORT_TO_BE_DEEP:
-                check_depth(event, data)
             # Nearly every event is one more piece of what the last one was a piece of.
             if source == self._last_source and reader.running is not None:
                 return reader.running(event)

@@ -8,9 +8,10 @@ from callgate.apis.base import WholeReply
 from callgate.apis.budget import CallBudget
 from callgate.apis.responses.items import is_call, type_of
 from callgate.apis.responses.output import Output, check_ended
-from callgate.apis.responses.parsing import check_depth, exactly, holds_numbers
+from callgate.apis.responses.parsing import holds_numbers
 from callgate.apis.responses.parts import well_formed
 from callgate.apis.responses.pending import PendingItem
+from callgate.apis.sse import read_exactly
 from callgate.calls import Call, Turn
 from callgate.errors import unreadable_answer
 
@@ -22,14 +23,13 @@ class ResponsesWhole(WholeReply):
 
     def read_turn(self, body: bytes) -> Turn:
         response = sse.read_object(b"", body)
-        check_depth(response, body)
         check_ended(response)
         if not isinstance(response.get("output"), list):
             raise unreadable_answer("it has no `output` list")
         output, budget = self._output, CallBudget(self._max_call_bytes)
         items = response["output"]
         if any(map(holds_numbers, items)):
-            items = exactly(body)["output"]
+            items = read_exactly(body)["output"]
         calls = []
         for item in items:
             item["type"] = type_of(item)

@@ -63,7 +63,7 @@ def test_input_in_other_forms(sent, arguments):
 
 
 @pytest.mark.parametrize(
-    "sent", [[1], 5, "{", {"a": "\ud83d"}, json.loads('{"a":' * 300 + "1" + "}" * 300)], ids=range(5)
+    "sent", [[1], 5, "{", {"a": "\ud83d"}, json.loads('{"a":' * 200 + "1" + "}" * 200)], ids=range(5)
 )
 def test_unusable_input_is_a_flaw(sent):
     [call] = read(message(tool_use(input=sent)))[1].calls

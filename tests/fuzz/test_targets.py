@@ -1,0 +1,32 @@
+"""The fuzz targets without atheris: their seeds, a few seeded mutants, and every finding."""
+
+import json
+import random
+
+import pytest
+
+from tests.fuzz.replies import ASSEMBLERS, EXTERNAL, FOLLOW_UP, RELEASE
+from tests.fuzz.targets import TARGETS
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_seeds_and_their_mutants_pass(name):
+    target, chance = TARGETS[name], random.Random(0)
+    seeds = target.seeds()
+    assert len(seeds) > 5
+    for seed in seeds:
+        target.check(seed)
+    for _ in range(300 if hasattr(target, "mutate") else 0):
+        target.check(target.mutate(target.mutate(chance.choice(seeds), chance), chance))
+
+
+@pytest.mark.parametrize("assembler", ASSEMBLERS, ids=lambda each: each.name)
+@pytest.mark.parametrize("depth", [236, 252, 300, 800])
+def test_a_value_too_deep_to_write_again_is_the_backends_fault_wherever_it_stands(assembler, depth):
+    answer = assembler.seeds()[-1][1:]
+    deep = b"[" * depth + b"]" * depth
+    for position in (position for position in range(len(answer)) if answer.startswith(b'{"', position)):
+        for key in ("x", "error", "extra_content"):
+            field = b"%b:%b," % (json.dumps(key).encode(), deep)
+            changed = answer[: position + 1] + field + answer[position + 1 :]
+            assembler.check(bytes([EXTERNAL | FOLLOW_UP | RELEASE]) + changed)

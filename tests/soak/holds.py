@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 
 from tests.soak import requests
 from tests.soak.mock import Plan
@@ -53,13 +52,13 @@ def run(count, *, messages=1, characters=20):
     with Rig(_POLICY) as rig:
         usage = rig.usage()
         asyncio.run(_hold_and_release(rig, len(bodies), bodies))  # Whatever is made on first use.
-        before, began = rig.resident_bytes(), time.monotonic()
+        before, began = rig.resident_bytes(), rig.cpu_seconds()
         held, most, right = asyncio.run(_hold_and_release(rig, count, bodies))
-        beyond = (most - before) / count - size
+        beyond, cpu = (most - before) / count - size, rig.cpu_seconds() - began
         report.figures += [
             f"{held:,} holds of {size / 1e3:.1f} kB requests: {beyond / 1e3:.1f} kB each beyond the body, "
             f"{most / 1e6:.0f} MB in all",
-            f"{right:,} released to the right client, {time.monotonic() - began:.0f} s from first to last",
+            f"{right:,} released to the right client, at {cpu / count * 1e3:.1f} ms of CPU each",
         ]
         if not held == right == count:
             report.faults.append(f"Of {count} calls, {held} were held and {right} rightly released.")

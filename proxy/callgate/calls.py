@@ -1,4 +1,7 @@
-"""Calls, turns and verdicts: what the gate works on, whichever API carried them."""
+"""Calls, turns and verdicts: what the gate works on, whichever API carried them.
+
+None is changed once it is made. Those on the path of every call aren't frozen, which triples their cost.
+"""
 
 import re
 import secrets
@@ -37,7 +40,7 @@ class Outcome(StrEnum):
     RAN = "ran"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Part:
     """One command of a shell line, or one piece of it that wasn't understood, with its own decision."""
 
@@ -49,7 +52,7 @@ class Part:
     reason: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Verdict:
     decision: Decision
     rule: str | None = None  # None when a default decided.
@@ -90,7 +93,7 @@ class Draft:
     wire: JsonObject = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     id: str
     name: str

@@ -41,6 +41,7 @@ class Metrics:
         )
         self.pending = self._gauge("pending_approvals", "Calls that this process is holding.")
         self.in_flight = self._gauge("requests_in_flight", "Requests that are being served.")
+        self.store_up = self._gauge("store_up", "0 while the approval store can't be reached.")
         self.tasks = self._gauge("tasks", "Tasks on the event loop. Growth while idle is a leak.")
         self.policy_current = self._gauge(
             "policy_current", "0 while the policy file has a change that failed."

@@ -67,6 +67,7 @@ class Backend:
         self._url = lru_cache(maxsize=64)(lambda path: httpx.URL(settings.address_of(path)))
         self._recognising: asyncio.Task[None] | None = None
         self._recognising_since = self._distrusted_until = 0.0
+        self.has_answered = False
         # A provider isn't probed: it is none of the programs that we could tell apart.
         self.recognised = bool(settings.kind or settings.external)
         self._become(settings.kind or "generic")
@@ -104,6 +105,7 @@ class Backend:
                 body = await self.read(response, _PROBE_BYTES)
         except TimeoutError:
             raise self.silent(PROBE_SECONDS) from None
+        self.has_answered |= response.status < HTTPStatus.INTERNAL_SERVER_ERROR
         return Probe(response.status, dict(response.headers).get(b"server"), body)
 
     async def send(

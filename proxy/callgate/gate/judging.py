@@ -20,9 +20,9 @@ class Case:
     position: int
     proposed: Call  # As the model made it.
     call: Call  # As it is judged, shown and released: after mends, and after an approver's edit.
+    verdict: Verdict
     mends: tuple[str, ...] = ()
     problem: str | None = None
-    verdict: Verdict = _UNDECIDED
     policy_hash: str = ""
     held_by: Role | None = None
     approval: Approval | None = None  # The last one that was made for it.
@@ -52,7 +52,7 @@ class Judge:
         self.calls_closed = False  # The rounds of server-run tools are spent.
 
     def open_cases(self, calls: list[Call], policy: Policy) -> list[Case]:
-        cases = [Case(position, call, call) for position, call in enumerate(calls)]
+        cases = [Case(position, call, call, _UNDECIDED) for position, call in enumerate(calls)]
         for case in cases:
             self._validate(case, policy)
         any_invalid = any(case.problem for case in cases)

@@ -70,8 +70,13 @@ class Link:
             self._watcher.cancel()
         if self._beat:
             self._beat.cancel()
-        if self._interruption and task and task.uncancel() == 0 and kind is asyncio.CancelledError:
-            raise self._interruption from None
+        # Each has a traceback that leads back here, and that cycle would keep the whole request in memory.
+        self._watcher = self._beat = None
+        try:
+            if self._interruption and task and task.uncancel() == 0 and kind is asyncio.CancelledError:
+                raise self._interruption from None
+        finally:
+            self._interruption = None
 
     def interrupt(self, reason: Exception) -> None:
         if self._task and not self._interruption and not self._ended:

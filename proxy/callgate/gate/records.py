@@ -12,6 +12,7 @@ from callgate.audit import FORMAT_VERSION
 from callgate.gate.context import Admitted
 from callgate.gate.judging import Case
 from callgate.jsontext import JsonObject
+from callgate.policy.code_tools import outline
 from callgate.visible import shortened
 
 _NAME_CHARACTERS = 256
@@ -102,6 +103,8 @@ def audit_entry(case: Case, admitted: Admitted, *, with_arguments: bool) -> Json
     }
     if with_arguments:
         entry["arguments"] = call.arguments
+        if tool := admitted.request.tools.get(call.name):
+            entry["parameters"] = outline(tool.schema)  # For `policy replay`, as it can make a tool a shell.
         if call is not case.proposed:
             entry["proposed_arguments"] = case.proposed.arguments
     return entry

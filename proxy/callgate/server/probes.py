@@ -35,6 +35,7 @@ class Probes:
         return JSONResponse({"status": "ok"})
 
     async def _metrics(self, _: Request) -> Response:
+        self._services.metrics.store_up.set(await self._services.desk.healthy())
         return Response(self._services.metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
     async def _readiness(self, _: Request) -> Response:
@@ -48,10 +49,7 @@ class Probes:
             self._check = asyncio.create_task(self._check_all(backends))
         # A busy llama-server is slow to answer; until it does, its last answer stands.
         await asyncio.wait([self._check], timeout=_PATIENCE_SECONDS)
-        if any(
-            self._ready.get(backend.name, not self._check.done() and backend.recognised)
-            for backend in backends
-        ):
+        if any(self._ready.get(backend.name, backend.has_answered) for backend in backends):
             return JSONResponse({"status": "ready"})
         return JSONResponse({"status": "no backend is ready"}, HTTPStatus.SERVICE_UNAVAILABLE)
 

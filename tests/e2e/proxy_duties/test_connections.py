@@ -38,7 +38,8 @@ def test_a_backend_that_drops_its_socket_after_each_stream_loses_no_request(call
     assert {(reply.text, *reply.finishes) for reply in replies} == {("Hi", "stop")}
 
 
-def test_connections_are_reused(callgate, backend):
+def test_connections_are_reused(serve_alone, backend):
+    callgate = serve_alone()  # One that has seen no connection fail.
     backend.always(Turn("Hi"))
     for _ in range(10):
         callgate.ask(chat_body(stream=False))

@@ -17,7 +17,7 @@ def open_store(url: str | None) -> AbstractAsyncContextManager[Store]:
     if not url.startswith(("redis://", "rediss://", "unix://")):
         raise SetupError("--store must be a redis://, rediss:// or unix:// URL, for Valkey too.")
     if find_spec("redis") is None:
-        raise SetupError("--store needs redis-py. Install it with: pip install 'callgate[redis]'")
+        raise SetupError("--store needs redis-py. In callgate's source folder: pip install '.[redis]'")
     from callgate.approvals.store.valkey import ValkeyStore
 
     return ValkeyStore(url)

@@ -19,8 +19,8 @@ from tests.support.proxy import Callgate
 from tests.support.turns import Call
 
 _WATCH = """([selector, text]) => {
-    addEventListener("keydown", (event) => { window.pressedAt = Date.now() - performance.now() + event.timeStamp; },
-        { once: true, capture: true });
+    const note = (event) => { window.pressedAt = Date.now() - performance.now() + event.timeStamp; };
+    addEventListener("keydown", note, { once: true, capture: true });
     window.painted = new Promise((resolve) => new MutationObserver((_, observer) => {
         if (!document.querySelector(selector)?.textContent.includes(text)) return;
         observer.disconnect();
@@ -44,8 +44,8 @@ def measure(rounds=15):
             "A hold, to visible": [_hold(console, small, ".arguments") for _ in range(rounds)],
             "A 4 MB hold, to visible": [_hold(console, large, ".arguments") for _ in range(rounds // 3 + 1)],
         }
-        for turn in range(100):
-            console.hold(*(terminal(f"make {turn * 10 + place};") for place in range(10)))
+        for turn in range(50):
+            console.hold(*(terminal(f"make {turn * 20 + place};") for place in range(20)))
         expect(console.rows).to_have_count(1000)
         return times | {
             "1,000 pending: a hold, to listed": [

@@ -8,7 +8,8 @@ import { inline } from "./text.js";
 const DURATIONS = { "10m": "10 minutes", "1h": "1 hour", "8h": "8 hours" };
 const USUAL_DURATION = "10m";
 const MAX_REASON = 4_000;
-const CANNOT_REMEMBER = "This call can't be remembered: its request has neither a named caller nor a session_id.";
+const CANNOT_REMEMBER =
+  "This call can't be remembered: its request has neither a named caller nor a session_id.";
 
 export class Actions {
   isSending = false;
@@ -21,8 +22,18 @@ export class Actions {
   #lockBar = h("div.lock-bar");
   #warning = h("p.unseen-part");
   #problem = h("p.problem", { role: "alert" });
-  #allow = keyedButton("button.primary", "Allow", "a", single(() => this.allow()));
-  #deny = keyedButton("button.danger", "Deny", "d", single(() => this.deny()));
+  #allow = keyedButton(
+    "button.primary",
+    "Allow",
+    "a",
+    single(() => this.allow()),
+  );
+  #deny = keyedButton(
+    "button.danger",
+    "Deny",
+    "d",
+    single(() => this.deny()),
+  );
   #edit = keyedButton("button", "Edit", "e", () => (this.#editor ? this.#stopEditing() : this.edit()));
   #reason = this.#reasonBox();
   #remember;
@@ -71,7 +82,9 @@ export class Actions {
   }
 
   deny() {
-    this.#send("Denied", () => bodyWith({ decision: "deny", reason: this.#reason.value.trim() || undefined }));
+    this.#send("Denied", () =>
+      bodyWith({ decision: "deny", reason: this.#reason.value.trim() || undefined }),
+    );
   }
 
   askReason() {
@@ -136,7 +149,9 @@ export class Actions {
 }
 
 function rememberBox({ can_remember: canRemember }) {
-  const options = Object.entries(DURATIONS).map(([value, words]) => h("option", { value }, `Remember ${words}`));
+  const options = Object.entries(DURATIONS).map(([value, words]) =>
+    h("option", { value }, `Remember ${words}`),
+  );
   const title = canRemember ? "Allow this exact call again without asking" : CANNOT_REMEMBER;
   const once = h("option", { value: "" }, "Just this once");
   return h("select", { "aria-label": "Remember", title, disabled: !canRemember }, once, options);

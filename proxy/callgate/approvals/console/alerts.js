@@ -55,7 +55,11 @@ export class Alerts {
     this.#shown?.notification.close();
     try {
       // With the same tag, several tabs make one notification.
-      const notification = new Notification(title, { body: plain(gistOf(approval), 120), tag: id, dir: "ltr" });
+      const notification = new Notification(title, {
+        body: plain(gistOf(approval), 120),
+        tag: id,
+        dir: "ltr",
+      });
       notification.onclick = () => {
         window.focus();
         this.#onOpen(id);

@@ -35,6 +35,9 @@ export class Api {
     });
     if (response.ok) return response;
     const envelope = await response.json().catch(() => null); // A gateway in between may answer in HTML.
-    throw new ApiError(response.status, envelope?.error?.message ?? `The server answered ${response.status}.`);
+    throw new ApiError(
+      response.status,
+      envelope?.error?.message ?? `The server answered ${response.status}.`,
+    );
   }
 }

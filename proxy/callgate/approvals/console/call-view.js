@@ -36,8 +36,16 @@ export class CallView {
     );
     const title = h("h2", { id: "tool-name" }, inline(approval.tool_name, 128));
     const header = h("header", {}, title, this.#turn, this.#countdown);
-    this.element = h("article.call", { "aria-label": "Held call" }, header, this.scroller, this.actions.element);
-    const resizes = new ResizeObserver(() => (this.element.isConnected ? this.#warnOfUnseen() : resizes.disconnect()));
+    this.element = h(
+      "article.call",
+      { "aria-label": "Held call" },
+      header,
+      this.scroller,
+      this.actions.element,
+    );
+    const resizes = new ResizeObserver(() =>
+      this.element.isConnected ? this.#warnOfUnseen() : resizes.disconnect(),
+    );
     resizes.observe(this.scroller);
     resizes.observe(this.#arguments);
   }
@@ -58,7 +66,8 @@ export class CallView {
 
   /** Whatever pushes code out of sight, be it comments or sheer length, it is said beside the buttons. */
   #warnOfUnseen() {
-    const isBelow = this.#arguments.getBoundingClientRect().bottom > this.scroller.getBoundingClientRect().bottom;
+    const isBelow =
+      this.#arguments.getBoundingClientRect().bottom > this.scroller.getBoundingClientRect().bottom;
     const isCut = this.#arguments.querySelector(".cut") !== null;
     this.actions.warn(isCut ? "Part of this call isn't shown" : isBelow ? "↓ The call goes on below" : "");
   }
@@ -81,6 +90,11 @@ const section = (title, content) => h("section", {}, h("h3", {}, title), content
 function facts(approval) {
   const known = Object.entries(FACTS).filter(([key]) => approval[key] || key === "caller");
   const fact = ([key, label]) =>
-    h("div", {}, h("dt", {}, label), h("dd", {}, approval[key] ? inline(approval[key]) : h("i", {}, "unnamed")));
+    h(
+      "div",
+      {},
+      h("dt", {}, label),
+      h("dd", {}, approval[key] ? inline(approval[key]) : h("i", {}, "unnamed")),
+    );
   return h("dl.facts", {}, known.map(fact));
 }

@@ -66,7 +66,8 @@ export class Connection {
     if (error?.status !== 401) return this.#become("lost", error?.status ? error.message : null);
     if (keptToken.get() === this.#token) keptToken.set(null);
     this.signIn();
-    if (!this.api) this.#become("signed-out", "callgate doesn't know that token. A restart may have made a new one.");
+    if (!this.api)
+      this.#become("signed-out", "callgate doesn't know that token. A restart may have made a new one.");
   }
 
   #become(state, problem = null) {

@@ -34,7 +34,10 @@ export class Editor {
     const typed = this.#box.value;
     if (!this.#kept.length) return typed;
     checkObject(typed);
-    const members = [...this.#kept.map((node) => keyText(node) + node.source), typed.trim().slice(1, -1).trim()];
+    const members = [
+      ...this.#kept.map((node) => keyText(node) + node.source),
+      typed.trim().slice(1, -1).trim(),
+    ];
     return `{${members.filter(Boolean).join(",")}}`; // Of two with one key, the later counts: the typed one.
   }
 }
@@ -57,5 +60,9 @@ function hint() {
 
 function keptNote(kept) {
   const names = inline(kept.map(({ key }) => key).join(", "));
-  return h("p.cut", {}, h("span", {}, `${counted(kept.length, "argument")} too large to edit, and kept: `, names));
+  return h(
+    "p.cut",
+    {},
+    h("span", {}, `${counted(kept.length, "argument")} too large to edit, and kept: `, names),
+  );
 }

@@ -31,7 +31,7 @@ async function* batches(api, signal) {
     const response = await api.events(AbortSignal.any([signal, connection.signal]));
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
-    for (let read; !(read = await reader.read()).done; ) {
+    for (let read; !(read = await reader.read()).done;) {
       clearTimeout(watchdog);
       watchdog = watchSilence();
       const lines = read.value.split("\n");

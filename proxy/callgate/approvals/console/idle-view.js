@@ -9,7 +9,8 @@ const idle = (title, ...children) => h("div.idle", { tabindex: -1 }, h("h2", {},
 
 export function emptyView(state) {
   if (state === "connecting") return idle("Connecting…");
-  if (state !== "live") return idle("The list can't be read", h("p", {}, "It appears here as soon as it can."));
+  if (state !== "live")
+    return idle("The list can't be read", h("p", {}, "It appears here as soon as it can."));
   return idle(
     "No calls are waiting",
     h("p", {}, "Leave this tab open. A call appears here the moment it is held."),
@@ -30,7 +31,11 @@ export function endedView(approval, ending, onNext) {
   return idle(
     "That call is no longer waiting",
     name && h("code.gone", {}, h("strong", {}, inline(name, 60)), " ", inline(gist)),
-    h("p", { role: "alert" }, ending ? howItEnded(ending) : "It was answered, it expired, or its client left."),
+    h(
+      "p",
+      { role: "alert" },
+      ending ? howItEnded(ending) : "It was answered, it expired, or its client left.",
+    ),
     onNext ? keyedButton("button.primary", "Next call", "j", onNext) : h("p", {}, "No calls are waiting."),
   );
 }

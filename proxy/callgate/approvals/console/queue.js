@@ -5,7 +5,9 @@ const MOST_RECENT = 100;
 export const shareTurn = (a, b) => a.request_id === b.request_id && a.created_at === b.created_at;
 
 const inOrder = (a, b) =>
-  a.created_at - b.created_at || (a.request_id > b.request_id) - (a.request_id < b.request_id) || a.position - b.position;
+  a.created_at - b.created_at ||
+  (a.request_id > b.request_id) - (a.request_id < b.request_id) ||
+  a.position - b.position;
 
 export class Queue {
   /** Oldest first, and a turn's together. Both lists are replaced when they change, never changed. */
@@ -59,5 +61,8 @@ export class Queue {
 /** The text that best stands for a call in a list: its shell line, its only argument, or its JSON. */
 export function gistOf(approval) {
   const values = Object.values(approval.arguments);
-  return approval.line ?? (values.length === 1 && typeof values[0] === "string" ? values[0] : approval.arguments_text);
+  return (
+    approval.line ??
+    (values.length === 1 && typeof values[0] === "string" ? values[0] : approval.arguments_text)
+  );
 }

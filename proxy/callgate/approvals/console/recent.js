@@ -21,15 +21,20 @@ export class RecentView {
       this.#drawn = recent;
       this.#ages = recent.map(() => h("span.time"));
       const rows = recent.map((ending, index) => row(ending, this.#ages[index]));
-      this.#list.replaceChildren(...(rows.length ? rows : [h("li.faint", {}, "Nothing has been decided yet.")]));
+      this.#list.replaceChildren(
+        ...(rows.length ? rows : [h("li.faint", {}, "Nothing has been decided yet.")]),
+      );
     }
-    this.#ages.forEach((age, index) => setText(age, `${roughly(this.#clock.now() - recent[index].ended_at)} ago`));
+    this.#ages.forEach((age, index) =>
+      setText(age, `${roughly(this.#clock.now() - recent[index].ended_at)} ago`),
+    );
   }
 }
 
 export function howItEnded({ ending, edited, answered_by: name, answered_as: role, answer_reason: reason }) {
   const why = reason ? [": ", inline(reason, 600)] : ["."];
-  if (ending === "withdrawn") return h("span", {}, "Withdrawn: its client left, or an earlier call was refused.");
+  if (ending === "withdrawn")
+    return h("span", {}, "Withdrawn: its client left, or an earlier call was refused.");
   if (ending === "expired") return h("span", {}, reason ? "Expired" : "Expired with no answer", why);
   const verb = ending === "denied" ? "Denied" : edited ? "Edited and allowed" : "Allowed";
   const title = role === "caller" ? " the caller" : "";

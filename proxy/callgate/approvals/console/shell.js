@@ -6,7 +6,10 @@ import { inline } from "./text.js";
 const VIEWS = ["sign-in", "waiting", "recent", "trial"];
 const TOAST_MS = 4_000;
 const TROUBLES = {
-  lost: ["Disconnected.", "Check that callgate is running. This page keeps trying, and catches up by itself."],
+  lost: [
+    "Disconnected.",
+    "Check that callgate is running. This page keeps trying, and catches up by itself.",
+  ],
   "store-down": [
     "The approval store can't be reached.",
     "Check the Valkey server. Until it is back nothing can be answered, and new holds expire at once.",

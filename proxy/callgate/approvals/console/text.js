@@ -3,7 +3,8 @@
 import { h } from "./dom.js";
 
 // Controls, format characters, every blank but the space, and the few symbols that are drawn as nothing.
-const HIDDEN = String.raw`(?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc\u{13441}\u{13442}\u{16fe4}\u{1d159}]`;
+const BLANK_SYMBOLS = String.raw`\u2800\ufffc\u{13441}\u{13442}\u{16fe4}\u{1d159}`;
+const HIDDEN = String.raw`(?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}${BLANK_SYMBOLS}]`;
 // An accent on a blank or on punctuation disguises it, and a pile of accents covers other lines.
 const STRAY_MARK = String.raw`\p{M}(?<=[^\p{L}\p{M}]\p{M}|\p{M}{4})`;
 const UNSAFE = `(?:${HIDDEN}|${STRAY_MARK})`;
@@ -58,7 +59,9 @@ export function inline(text, limit = 200) {
 
 /** The same as a string, for a notification. Brackets stand for the chips. */
 export function plain(text, limit = 200) {
-  return shown(text, limit).map(({ label, text }) => (label ? `⟦${label}⟧` : text)).join("");
+  return shown(text, limit)
+    .map(({ label, text }) => (label ? `⟦${label}⟧` : text))
+    .join("");
 }
 
 /** A JSON token with the same value, and nothing in it that a text box would hide. */

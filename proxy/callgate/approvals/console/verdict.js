@@ -21,9 +21,12 @@ export function cause({ rule, reason }) {
 export function partsTable(parts, most = MOST_PARTS) {
   if (!parts.length) return null;
   const rows = parts.slice(0, most).map((part) => {
-    const command = part.text ? h("code", {}, inline(part.text, 160)) : h("span.faint", {}, "The call itself");
+    const command = part.text
+      ? h("code", {}, inline(part.text, 160))
+      : h("span.faint", {}, "The call itself");
     return h("li", {}, badge(part.decision), command, cause(part));
   });
-  const left = parts.length > most && h("li.faint", {}, `and ${counted(parts.length - most, "more command")}`);
+  const left =
+    parts.length > most && h("li.faint", {}, `and ${counted(parts.length - most, "more command")}`);
   return h("ul.parts", { "aria-label": "Commands" }, rows, left);
 }

@@ -23,6 +23,7 @@ export class QueueView {
   draw(waiting, shownId) {
     if (waiting !== this.#drawn) this.#reconcile(waiting);
     const link = this.#rows.get(shownId)?.link ?? null;
+    this.#list.classList.toggle("lone", link !== null && waiting.length === 1);
     if (link === this.#current) return;
     // One stop for the Tab key, however long the list: j and k move within it.
     const hadFocus = this.#list.contains(document.activeElement);

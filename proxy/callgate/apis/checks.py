@@ -18,6 +18,7 @@ from callgate.jsontext import JsonObject
 from callgate.kinds import Kind
 
 BLANK = " "  # Among a field's absent forms, it stands for "" and for any run of whitespace.
+EMPTY: tuple[object, ...] = (BLANK, {}, [])
 
 
 class Request(Protocol):

@@ -6,15 +6,16 @@ from pydantic import AfterValidator
 from pydantic import Field as Limits
 
 from callgate import jsontext
-from callgate.apis.checks import BLANK, Field, Request, drop, invalid, put, rename
-from callgate.apis.shapes import FALSE, OBJECT, described, either, integer, many, number, record, text
+from callgate.apis.checks import EMPTY, Field, Request, drop, invalid, put, rename
+from callgate.apis.shapes import FALSE, OBJECT, described, either, integer, many, never, number, record, text
 
 _MOST_TOKENS = 1_048_576
 _INT64 = 2**63
 
 MODEL = Field(text(256))
 TEMPERATURE = Field(number(0), strict=number(0, 2))
-SETTINGS = Field(OBJECT, absent=(BLANK, {}))
+SETTINGS = Field(OBJECT, absent=EMPTY)
+LABEL = Field(str, absent=EMPTY)
 TOP_P = Field(number(0, 1))
 TOKEN_LIMIT = Field(
     described(either(integer(1, _MOST_TOKENS), integer(-1, -1)), f"1 to {_MOST_TOKENS}, or -1 for no limit"),
@@ -23,13 +24,21 @@ TOKEN_LIMIT = Field(
 # Some clients, Open WebUI among them, describe the user with an object.
 USER = Field(either(str, record({"id": str})), strict=str)
 METADATA = Field(
-    OBJECT,
-    strict=Annotated[
+    Annotated[
         dict[Annotated[str, Limits(max_length=64)], Annotated[str, Limits(max_length=512)]],
         Limits(max_length=16),
     ],
     absent=({},),
 )
+
+# OpenAI's ways to steer calls that callgate doesn't serve, whichever API they are sent to.
+CALL_FIELDS = {
+    "max_tool_calls": Field(integer(0), external_only=True),
+    "functions": Field(never("declare them in `tools`"), absent=([],)),
+    "function_call": Field(
+        never("send `tool_choice`"), absent=(*EMPTY, "none", "auto"), code="invalid_functions"
+    ),
+}
 
 _TOKEN_BIASES: Any = Annotated[
     dict[Annotated[str, Limits(pattern=r"^[0-9]+$")], Annotated[float, Limits(ge=-100, le=100)]],

@@ -37,7 +37,10 @@ def test_a_request_that_needs_no_change_keeps_its_bytes(kind, strict):
         ("logprobs", 1),
         ("seed", 1.5),
         ("user", 5),
-        ("metadata", []),
+        *[("metadata", value) for value in ([], {"a": 1}, {"a" * 65: ""}, {"a": "b" * 513})],
+        ("metadata", dict.fromkeys("abcdefghijklmnopq", "")),
+        ("response_format", {"type": "json_object", "note": 1}),
+        ("response_format", {"type": "json_schema", "json_schema": {"schema": SCHEMA}}),
         ("model", "m" * 257),
         ("parallel_tool_calls", "false"),
         ("store", "yes"),
@@ -82,8 +85,6 @@ def test_absent_forms_reach_no_backend(kind, strict):
         ("max_tokens", -1),
         ("stop", list("abcde")),
         ("user", {"id": "u", "name": "A"}),
-        ("metadata", {"tags": ["a"]}),
-        ("response_format", {"type": "json_object", "schema": SCHEMA, "note": 1}),
     ],
 )
 def test_only_the_strict_profile_holds_to_openais_limits(name, value):
@@ -213,3 +214,17 @@ def test_a_flood_of_faults_is_counted_rather_than_listed():
     refused = refusal(chat(stream_options={f"k{number}": 1 for number in range(20_000)}))
     assert (refused.code, refused.fields) == ("invalid_stream_options", [])
     assert "20000" in refused.message
+
+
+@pytest.mark.parametrize("empty", ["", {}, []], ids=repr)
+def test_any_empty_form_of_a_hosted_feature_is_absent(empty):
+    names = (
+        "audio",
+        "prompt_cache_key",
+        "safety_identifier",
+        "verbosity",
+        "reasoning",
+        "background",
+        "include",
+    )
+    assert sent(chat(**dict.fromkeys(names, empty)), strict=True) == chat()

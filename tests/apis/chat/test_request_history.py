@@ -168,7 +168,6 @@ def test_missing_content_becomes_empty_text(message, content):
         asked([{"type": "file", "file": {"file_id": "file-1"}}]),
         {**QUESTION, "cache_control": {"type": "ephemeral"}, "timestamp": None},
         answer(reasoning_details=[{"type": "reasoning.encrypted"}], parsed={"a": 1}),
-        called(call({"id": "c" * 5000}, name="files.read"), content=None),
     ],
 )
 @pytest.mark.parametrize("kind", ["llama.cpp", "generic"])
@@ -215,3 +214,9 @@ def test_the_last_user_text_leaves_out_other_parts():
     parts = [{"type": "text", "text": "a"}, IMAGE, {"type": "text", "text": "b"}]
     assert checked(after(asked(parts), answer())).last_user_text() == "a\nb"
     assert checked(chat(messages=[answer()])).last_user_text() == ""
+
+
+def test_only_a_generic_backend_gets_an_id_longer_than_any_that_is_released():
+    body = chat(messages=[{"role": "tool", "tool_call_id": "a" * 129, "content": ""}])
+    assert refusal(body).code == "invalid_message"
+    assert sent(body, "generic") == body

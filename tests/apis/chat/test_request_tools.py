@@ -163,3 +163,22 @@ def test_a_providers_own_tools_can_be_withheld():
     assert request.provider_tools == ["web_search", "code_interpreter"] and request.provider_runs_code
     request.withhold(["web_search", "code_interpreter"])
     assert json.loads(request.encode()) == chat()
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    ("fields", "code", "param"),
+    [
+        ({"tools": [{**A, "z": None}]}, "invalid_tools", "tools[0]"),
+        ({"tools": [tool("a", z=1)]}, "invalid_tools", "tools[0].function"),
+        ({"tools": [A], "tool_choice": {**named("a"), "z": 1}}, "invalid_tool_choice", "tool_choice"),
+    ],
+)
+def test_an_unknown_key_in_a_tool_or_a_choice_is_named(fields, code, param, strict):
+    refused = refusal(chat(**fields), strict=strict)
+    assert (refused.code, refused.param, refused.fields) == (code, param, ["z"])
+
+
+def test_a_provider_gets_keys_of_its_own_in_a_tool():
+    body = chat(tools=[tool("a", z=1)])
+    assert sent(body, "generic", external=True) == body

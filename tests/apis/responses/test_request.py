@@ -47,6 +47,8 @@ def test_what_real_clients_send_is_accepted(case, kind, strict):
     [
         ({"previous_response_id": "resp_1"}, "invalid_previous_response_id", "previous_response_id"),
         ({"conversation": {"id": "c"}}, "invalid_conversation", "conversation"),
+        ({"functions": [{"name": "a"}]}, "invalid_functions", "functions"),
+        ({"metadata": {"a": 1}}, "invalid_metadata", "metadata.a"),
         ({"background": True}, "invalid_background", "background"),
         ({"prompt": {"id": "p"}}, "invalid_prompt", "prompt"),
         ({"max_tool_calls": 1}, "invalid_max_tool_calls", "max_tool_calls"),

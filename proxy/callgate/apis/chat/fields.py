@@ -6,6 +6,7 @@ from callgate.apis import knobs
 from callgate.apis.checks import (
     BLANK,
     CHECKED_APART,
+    EMPTY,
     STREAM,
     STREAM_OPTIONS,
     Field,
@@ -20,10 +21,10 @@ from callgate.apis.shapes import (
     FALSE,
     OBJECT,
     OPENAI_NAME,
+    TEXT,
     described,
     integer,
     many,
-    never,
     record,
     tagged,
 )
@@ -44,19 +45,19 @@ _OWN_FORMATS = frozenset(
 
 
 def _response_format(*, strict: bool) -> Any:
-    required = {"schema": OBJECT, "name": OPENAI_NAME} if strict else {"schema": OBJECT}
-    optional = {"name": str, "description": str | None, "strict": bool | None}
-    named_schema = record(required, optional, closed=strict)
+    required = {"schema": OBJECT, "name": OPENAI_NAME if strict else TEXT}
+    named_schema = record(required, {"description": str | None, "strict": bool | None}, closed=True)
     formats = {
-        "text": record({"type": str}, closed=strict),
-        "json_object": record({"type": str}, {"schema": OBJECT | None}, closed=strict),
-        "json_schema": record({"type": str, "json_schema": named_schema}, closed=strict),
+        "text": record({"type": str}, closed=True),
+        "json_object": record({"type": str}, {"schema": OBJECT | None}, closed=True),
+        "json_schema": record({"type": str, "json_schema": named_schema}, closed=True),
     }
     return tagged("type", formats)
 
 
 _FIELDS = {
     **knobs.SAMPLING_FIELDS,
+    **knobs.CALL_FIELDS,
     "model": knobs.MODEL,
     "messages": CHECKED_APART,
     "tools": Field(Any, absent=([],)),
@@ -79,21 +80,16 @@ _FIELDS = {
     "store": Field(bool, neutral=(False,)),
     "reasoning_effort": Field(str, neutral=("none",)),
     "service_tier": Field(str, neutral=("auto", "default")),
-    "include": Field(many(str), absent=(BLANK, [])),
+    "include": Field(many(str), absent=EMPTY),
     # At OpenAI, an empty one turns the search on.
-    "web_search_options": Field(OBJECT, neutral=({},)),
+    "web_search_options": Field(OBJECT, absent=(BLANK, []), neutral=({},)),
     **dict.fromkeys(
         ("audio", "prediction", "reasoning", "moderation", "prompt_cache_options"), knobs.SETTINGS
     ),
     **dict.fromkeys(
-        ("verbosity", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"), Field(str)
+        ("verbosity", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"), knobs.LABEL
     ),
-    "max_tool_calls": Field(integer(0), external_only=True),
-    "background": Field(described(FALSE, "false: a stored answer would hold unreleased calls")),
-    "functions": Field(never("declare them in `tools`"), absent=([],)),
-    "function_call": Field(
-        never("send `tool_choice`"), absent=(BLANK, "none", "auto"), code="invalid_functions"
-    ),
+    "background": Field(described(FALSE, "false: a stored answer would hold unreleased calls"), absent=EMPTY),
 }
 
 _LACKED_LOCALLY = frozenset({"audio", "modalities", "moderation"})

@@ -153,4 +153,4 @@ def _name(target: Target) -> Any:
 
 def _call_id(target: Target) -> Any:
     # Some gateways carry a signature of several kilobytes in an id.
-    return text(128) if target.strict else TEXT
+    return TEXT if target.kind == "generic" and not target.strict else text(128)

@@ -1,5 +1,6 @@
 """A chat's `tools` and `tool_choice`: read from the request, and restated so that the backend obeys them."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from callgate.apis.shapes import (
     described,
     either,
     many,
+    never,
     quoted,
     record,
     tagged,
@@ -24,6 +26,11 @@ from callgate.jsontext import JsonObject
 _CLIENT_RUN = ("function", "custom")
 _CUSTOM_SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 _NO_PARAMETERS = {"type": "object", "properties": {}}
+# Keys that clients put on a tool or on its function, and that a backend passes over.
+_ADDED_BY_CLIENTS = dict.fromkeys(
+    ("type", "cache_control", "defer_loading", "required", "response", "returns", "output_schema"), Any
+)
+_MISPLACED = dict.fromkeys(("name", "description", "parameters", "strict"), never("it goes in `function`"))
 _CHOICES = {mode: ToolChoice(mode) for mode in ("auto", "none", "required")}
 
 
@@ -54,7 +61,7 @@ def read_choice(request: Request) -> ToolChoice:
     given = request.body.get("tool_choice", "auto")
     if isinstance(given, str) and given in _CHOICES:
         return _CHOICES[given]
-    _choice_shape(request.target.strict).check(given, "tool_choice")
+    _choice_shape().check(given, "tool_choice")
     if given["type"] == "allowed_tools":
         allowed = given["allowed_tools"]
         return ToolChoice(allowed["mode"], frozenset(map(name_of, allowed["tools"])))
@@ -107,26 +114,34 @@ def _tidy(request: Request, declared: JsonObject) -> None:
 
 @cache
 def _tools_shape(target: Target) -> Shape:
-    strict = target.strict
-    name = {"name": OPENAI_NAME if strict else TEXT}
-    optional = {"description": str | None, "parameters": OBJECT | None, "strict": bool | None}
-    payloads = {"function": record(name, optional, closed=strict)}
+    closed = target.strict or not target.external  # A provider has keys of its own.
+    name = {"name": OPENAI_NAME if target.strict else TEXT}
+    added = {} if target.strict else _ADDED_BY_CLIENTS
+    common = {"description": str | None, **added}
+    optional = {**common, "parameters": OBJECT | None, "strict": bool | None}
+    payloads = {"function": record(name, optional, closed=closed)}
     if target.kind == "generic":
-        payloads["custom"] = record(name, {"description": str | None, "format": OBJECT | None}, closed=strict)
+        payloads["custom"] = record(name, {**common, "format": OBJECT | None}, closed=closed)
     # A tool of any other type is one that the provider runs itself.
-    entry = _one_of(payloads, strict, others=target.external)
-    return Shape(many(entry, most=128 if strict else None), "invalid_tools")
+    entry = _one_of(payloads, closed, added | _MISPLACED, others=target.external)
+    # An agent with a few MCP servers passes OpenAI's limit, which no local backend has.
+    return Shape(many(entry, most=128 if target.strict else None), "invalid_tools")
 
 
 @cache
-def _choice_shape(strict: bool) -> Shape:
-    named = dict.fromkeys(_CLIENT_RUN, record({"name": TEXT}, closed=strict))
+def _choice_shape() -> Shape:
+    named = dict.fromkeys(_CLIENT_RUN, record({"name": TEXT}, closed=True))
     allowed = record({"mode": Literal["auto", "required"], "tools": many(_one_of(named, False), least=1)})
     modes = described(Literal["auto", "none", "required"], "`auto`, `none`, `required` or an object")
-    return Shape(either(modes, _one_of({**named, "allowed_tools": allowed}, strict)), "invalid_tool_choice")
+    return Shape(either(modes, _one_of({**named, "allowed_tools": allowed}, True)), "invalid_tool_choice")
 
 
-def _one_of(payloads: dict[str, Any], closed: bool, *, others: bool = False) -> Any:
+def _one_of(
+    payloads: dict[str, Any], closed: bool, optional: Mapping[str, Any] = {}, *, others: bool = False
+) -> Any:
     """`{"type": X, X: payload}`, the form of tools and of choices."""
-    sorts = {sort: record({"type": str, sort: payload}, closed=closed) for sort, payload in payloads.items()}
+    sorts = {
+        sort: record({"type": str, sort: payload}, optional, closed=closed)
+        for sort, payload in payloads.items()
+    }
     return tagged("type", sorts, others=others)

@@ -3,12 +3,21 @@
 from typing import Any, Literal
 
 from callgate.apis import knobs
-from callgate.apis.checks import CHECKED_APART, STREAM, Field, Fields, Request, Support, ignore, not_applied
+from callgate.apis.checks import (
+    BLANK,
+    CHECKED_APART,
+    STREAM,
+    Field,
+    Fields,
+    Request,
+    Support,
+    ignore,
+    not_applied,
+)
 from callgate.apis.shapes import OBJECT, TEXT, described, either, integer, many, number, record, tagged
 
 _STORED_TURNS = "left out: a turn that the provider stores would hold calls that weren't released"
 
-_SETTINGS = Field(OBJECT, absent=({},))
 _FORMAT = record({"type": str})
 _PARALLEL = {"disable_parallel_tool_use": bool | None}
 _CHOICES = {
@@ -28,7 +37,8 @@ _FIELDS = {
     "top_k": Field(integer(-1), strict=integer(0)),
     "stop_sequences": Field(many(str), absent=([],)),
     "tools": Field(Any, absent=([],)),
-    "tool_choice": Field(tagged("type", _CHOICES), absent=({},)),
+    "tool_choice": Field(tagged("type", _CHOICES), absent=(BLANK, {})),
+    **knobs.CALL_FIELDS,
     "mcp_servers": Field(many(record({"name": TEXT})), absent=([],)),
     "thinking": Field(record({"type": str}, {"budget_tokens": integer(0) | None}), absent=({},)),
     "output_config": Field(record({}, {"effort": str | None, "format": _FORMAT | None}), absent=({},)),
@@ -42,7 +52,7 @@ _FIELDS = {
     "betas": Field(many(str), absent=([],)),
     "thread": Field(described(None, _STORED_TURNS)),
     "resumption": Field(described(record({"type": Literal["disabled"]}), _STORED_TURNS)),
-    **dict.fromkeys(("cache_control", "context_management", "compaction", "diagnostics"), _SETTINGS),
+    **dict.fromkeys(("cache_control", "context_management", "compaction", "diagnostics"), knobs.SETTINGS),
     **dict.fromkeys(("billing_policy", "fallbacks", "fallback_credit_token"), Field(Any)),
 }
 
@@ -55,9 +65,9 @@ FIELDS = Fields(
                 *("service_tier", "speed", "inference_geo", "server_timeout_minutes", "context_management"),
                 *("diagnostics", "billing_policy", "fallbacks", "fallback_credit_token", "betas"),
             },
-            own={"chat_template_kwargs": _SETTINGS},
+            own={"chat_template_kwargs": knobs.SETTINGS, "max_tokens": knobs.TOKEN_LIMIT},
         ),
-        "generic": Support(own={"chat_template_kwargs": _SETTINGS}),
+        "generic": Support(own={"chat_template_kwargs": knobs.SETTINGS}),
     },
 )
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from callgate.apis import knobs
-from callgate.apis.checks import BLANK, STREAM, STREAM_OPTIONS, Field, Fields, Support
+from callgate.apis.checks import BLANK, EMPTY, STREAM, STREAM_OPTIONS, Field, Fields, Support
 from callgate.apis.shapes import OBJECT, TEXT, described, either, integer, many, never, record, tagged
 
 _FORMAT = tagged(
@@ -14,10 +14,9 @@ _FORMAT = tagged(
         "json_schema": record({"schema": OBJECT}, {"name": TEXT, "strict": bool | None}),
     },
 )
-_SETTINGS = Field(OBJECT, absent=(BLANK, {}))
 _STORED = Field(
     never("a stored turn would hold calls that were never released. Send the whole history as `input`"),
-    absent=(BLANK, {}, False),
+    absent=(*EMPTY, False),
 )
 
 _FIELDS = {
@@ -27,7 +26,7 @@ _FIELDS = {
     "tools": Field(list, absent=([],)),
     "tool_choice": Field(Any, absent=(BLANK, {})),
     "parallel_tool_calls": Field(bool),
-    "max_tool_calls": Field(integer(0), external_only=True),
+    **knobs.CALL_FIELDS,
     "stream": STREAM,
     "stream_options": STREAM_OPTIONS,
     "max_output_tokens": knobs.TOKEN_LIMIT,
@@ -35,16 +34,16 @@ _FIELDS = {
     "top_p": knobs.TOP_P,
     "top_logprobs": Field(integer(0, 20), neutral=(0,)),
     "text": Field(record({}, {"format": _FORMAT | None, "verbosity": str | None}), absent=({},)),
-    "reasoning": _SETTINGS,
-    "include": Field(many(str), absent=([],)),
+    "reasoning": knobs.SETTINGS,
+    "include": Field(many(str), absent=EMPTY),
     "store": Field(bool, neutral=(False,)),
     "truncation": Field(Literal["auto", "disabled"], neutral=("disabled",)),
     "service_tier": Field(str, neutral=("auto", "default")),
     "context_management": Field(many(OBJECT), absent=([],)),
     "user": knobs.USER,
     "metadata": knobs.METADATA,
-    **dict.fromkeys(("safety_identifier", "prompt_cache_key", "prompt_cache_retention"), Field(str)),
-    **dict.fromkeys(("prompt_cache_options", "moderation", "image", "storage_routing"), _SETTINGS),
+    **dict.fromkeys(("safety_identifier", "prompt_cache_key", "prompt_cache_retention"), knobs.LABEL),
+    **dict.fromkeys(("prompt_cache_options", "moderation", "image", "storage_routing"), knobs.SETTINGS),
     "access_programs": Field(Any),
     **dict.fromkeys(("previous_response_id", "conversation", "background", "background_options"), _STORED),
     "prompt": Field(

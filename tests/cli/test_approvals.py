@@ -89,9 +89,12 @@ def test_allow_can_edit_and_remember(run, hold, gate):
     assert gate.ask(again, decide="deny").calls == [("python", {"code": "2"})]
 
 
-def test_deny_tells_the_model_why(run, hold, backend):
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_deny_tells_the_model_why_wherever_the_flags_stand(run, hold, gate, backend, place):
     approval_id, reply = hold("1")
-    assert run("deny", approval_id, "--reason", "Not today.", "--json") == (0, '{"resolved":true}\n')
+    words = ["deny", approval_id]
+    words[place:place] = ["--reason", "Not today.", "--json", "--admin-url", gate.admin_url]
+    assert run(*words) == (0, '{"resolved":true}\n')
     assert reply.result().calls == [] and "Not today." in backend.requests[-1].json["messages"][-1]["content"]
 
 

@@ -23,7 +23,8 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
         description="See and answer held calls. The token is read from CALLGATE_ADMIN_TOKEN.",
     )
     _add_shared_options(group)
-    group.set_defaults(admin_url=os.environ.get("CALLGATE_ADMIN_URL") or DEFAULT_ADMIN_URL, json=False)
+    admin_url = os.environ.get("CALLGATE_ADMIN_URL") or DEFAULT_ADMIN_URL
+    group.set_defaults(admin_url=admin_url, json=False, reason=None)
     actions = group.add_subparsers(dest="action", required=True, metavar="ACTION")
     for name, run, summary in (
         ("list", _list, "list the calls that are waiting"),
@@ -37,8 +38,6 @@ def add_commands(commands: argparse._SubParsersAction[Any]) -> None:
         _add_shared_options(parser)
         if run in (_show, _answer):
             parser.add_argument("id", metavar="ID", help="the approval's id")
-        if run in (_watch, _answer):
-            parser.add_argument("--reason", metavar="TEXT", help="why; the model is told after a denial")
         if name == "allow":
             parser.add_argument(
                 "--arguments", metavar="JSON", help="allow the call with these arguments instead"
@@ -58,6 +57,9 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
         help=f"default: CALLGATE_ADMIN_URL, or {DEFAULT_ADMIN_URL}",
     )
     parser.add_argument("--json", action="store_true", default=unset, help="print JSON")
+    parser.add_argument(
+        "--reason", metavar="TEXT", default=unset, help="why a call is answered so; a denial tells the model"
+    )
 
 
 def _list(args: argparse.Namespace) -> int:

@@ -81,6 +81,13 @@ async def test_an_answer_bears_the_name_of_its_token(connect, desk, live):
         assert (await http.get("/api/approvals/recent")).json()["data"][0]["answered_by"] == "oncall"
 
 
+@pytest.mark.parametrize("headers", [{}, {"content-type": "application/x-www-form-urlencoded"}])
+async def test_json_is_read_as_a_bare_curl_sends_it(http, desk, headers):
+    answer = await desk.hold(held := approval(), 1)
+    response = await http.post(f"/api/approvals/{held.id}", content='{"decision":"allow"}', headers=headers)
+    assert response.json() == {"resolved": True} and answer.result().decision == "allow"
+
+
 async def test_numbers_are_listed_and_edited_exactly(http, desk):
     text = '{"command":"ls","timeout":123456789012345678901234567890}'
     answer = await desk.hold(held := approval(arguments=json.loads(text)), 1)
@@ -95,8 +102,7 @@ async def test_numbers_are_listed_and_edited_exactly(http, desk):
 @pytest.mark.parametrize(
     ("content_type", "body", "expected"),
     [
-        ("text/plain", '{"decision":"allow"}', (415, "unsupported_media_type")),
-        ("application/x-www-form-urlencoded", '{"decision":"allow"}', (415, "unsupported_media_type")),
+        ("application/x-www-form-urlencoded", "decision=allow", (400, "invalid_json")),
         ("application/json", "", (400, "invalid_decision")),
         ("application/json", "[]", (400, "invalid_json")),
         ("application/json", b"\xff", (400, "invalid_json")),

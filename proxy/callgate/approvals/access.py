@@ -22,15 +22,12 @@ class Access:
             return None
         return self._live.secrets.approvers.name_of(token.strip().encode("latin-1"))
 
-    def check_page(self, headers: Headers) -> None:
-        self._check_host(headers)
-
     def check_api(self, headers: Headers) -> str:
         """The approver's name."""
         name = self.approver(headers)
         # In a cluster, programs reach the port under service names that callgate can't know.
         if self._on_loopback:
-            self._check_host(headers)
+            self.check_host(headers)
         self._check_origin(headers)
         if name is None:
             raise Refusal(
@@ -41,7 +38,7 @@ class Access:
             )
         return name
 
-    def _check_host(self, headers: Headers) -> None:
+    def check_host(self, headers: Headers) -> None:
         """Refuse a name that someone else's DNS could have pointed here."""
         host = _hostname("//" + headers.get("host", ""))
         named = host in (self._listen_host, _hostname(self._console_url))

@@ -81,7 +81,7 @@ class _Api:
         self._files = StaticFiles(directory=CONSOLE, check_dir=False)
 
     async def console(self, request: Request) -> Response:
-        self._access.check_page(request.headers)
+        self._access.check_host(request.headers)
         return await self._files.get_response(request.path_params["file"] or "index.html", request.scope)
 
     async def me(self, request: Request) -> Response:
@@ -128,10 +128,7 @@ class _Api:
                 yield frame
 
     async def _read_json(self, request: Request) -> JsonObject:
-        # A form on another site can't send this type.
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            message = "Send JSON, with Content-Type: application/json."
-            raise Refusal("unsupported_media_type", message, status=HTTPStatus.UNSUPPORTED_MEDIA_TYPE)
+        """Under any Content-Type: a form on another site is stopped by the token, which it can't send."""
         try:
             # Read as a model's arguments are, since an edit takes their place: exactly, and no deeper.
             return parse_arguments((await self._read_body(request)).decode())[0]

@@ -27,6 +27,8 @@ def test_defaults_keep_the_network_off_and_need_no_sandbox_for_mcp():
         ({"mcp": {"a": {"url": URL, "command": ["x"]}}}, "either `command` or `url`"),
         ({"mcp": {"a": {"command": []}}}, "command"),
         ({"mcp": {"a": {"url": "runner:8000"}}}, "http://"),
+        ({"mcp": {"a": {"url": "http://run ner/mcp"}}}, "http://"),
+        ({"mcp": {"a": {"url": "http://me:hunter2/mcp"}}}, "http://"),
         ({"mcp": {"a": {"url": "http://me:hunter2@runner"}}}, "named, never written"),
         ({"mcp": {"a": {"url": URL, "headers_env": {"Authorization": "Bearer x"}}}}, "headers_env"),
         ({"mcp": {"a": {"url": URL, "env": {"A": "B"}}}}, "goes with `command`"),

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from callgate.addresses import is_http_url
 from callgate.backends.backend import Backend, BackendSettings
 from callgate.backends.headers import Headers, for_backend
 from callgate.backends.transports import Transports
 from callgate.errors import Refusal, SetupError
 from callgate.policy.file import BackendEntry, PolicyFile
-from callgate.policy.secrets import SecretReader, is_http_url
+from callgate.policy.secrets import SecretReader
 
 MAX_MODEL_CHARACTERS = 1024
 

@@ -2,35 +2,22 @@
 
 import re
 from typing import Annotated, Any, Literal
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from callgate.kinds import Kind
 from callgate.policy.rule import DecisionName, Glob, Requirement, ToolSettings
 from callgate.policy.server_tools import ServerToolsSettings
-from callgate.policy.units import Count, Duration, Many, Section, Size, Table, Text, Value, Variable
+from callgate.policy.units import Count, Duration, Many, Section, Size, Table, Text, Url, Value, Variable
 
 __all__ = ["BackendEntry", "Example", "Limits", "PolicyFile", "Requirement"]
 
 _MIB = 1024 * 1024
 
 
-def _split_url(url: str) -> SplitResult:
-    try:
-        parts = urlsplit(url)
-        is_http = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_http = False
-    if not is_http or re.search(r"[\s\x00-\x1f]", url):
-        raise ValueError("expected an http:// or https:// URL")
-    if parts.username is not None:
-        raise ValueError("expected a URL with no user or password: secrets are named, never written")
-    return parts
-
-
 def _base_url(url: str) -> str:
-    parts = _split_url(url)
+    parts = urlsplit(url)
     if parts.query or parts.fragment:
         raise ValueError("expected a URL with no `?` or `#`")
     return url
@@ -57,7 +44,7 @@ def _version(value: object) -> int:
     return 1
 
 
-_Url = Annotated[str, AfterValidator(_base_url)]
+_Url = Annotated[Url, AfterValidator(_base_url)]
 _Seconds = Annotated[Duration, Field(gt=0)]
 _Bytes = Annotated[Size, Field(gt=0)]
 

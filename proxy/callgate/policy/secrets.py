@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
-from urllib.parse import urlsplit
 
+from callgate.addresses import is_http_url
 from callgate.errors import SetupError
 from callgate.policy.file import PolicyFile
 
@@ -93,11 +93,3 @@ class SecretReader:
     def raise_problems(self) -> None:
         if self._problems:
             raise SetupError("\n".join(self._problems))
-
-
-def is_http_url(text: str) -> bool:
-    try:
-        parts = urlsplit(text)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False

@@ -1,22 +1,12 @@
 """The `server_tools` section of the policy file."""
 
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from callgate.policy.units import Count, Duration, Many, Section, Size, Text, Variable
+from callgate.policy.units import Count, Duration, Many, Section, Size, Text, Url, Variable
 
 _MIB = 1024 * 1024
-
-
-def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("it must be an http:// or https:// URL")
-    if parts.username is not None:
-        raise ValueError("secrets are named, never written: use `api_key_env` or `headers_env`")
-    return url
 
 
 def _server_name(name: str) -> str:
@@ -64,7 +54,7 @@ class McpServerSettings(Section):
     """A program and its arguments, spoken to over stdio."""
     env: dict[Variable, Variable] = Field(default_factory=dict)
     """The program's variables, each with the name of callgate's variable that holds its value."""
-    url: Annotated[str, AfterValidator(_http_url)] | None = None
+    url: Url | None = None
     """A streamable HTTP endpoint."""
     api_key_env: Variable | None = None
     """The variable that holds the endpoint's bearer token."""

@@ -3,6 +3,7 @@
 import re
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +16,7 @@ from pydantic import (
 )
 
 from callgate import jsontext
+from callgate.addresses import is_http_url
 
 _SECONDS = {
     **dict.fromkeys(["ms"], Decimal("0.001")),
@@ -106,6 +108,14 @@ def _variable(name: str) -> str:
     return name
 
 
+def _url(url: str) -> str:
+    if not is_http_url(url) or re.search(r"[\s\x00-\x1f]", url):
+        raise ValueError("expected an http:// or https:// URL")
+    if urlsplit(url).username is not None:
+        raise ValueError("expected a URL with no user or password: secrets are named, never written")
+    return url
+
+
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 
 Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
@@ -118,6 +128,7 @@ Text = Annotated[
     WithJsonSchema({"type": ["string", "number", "boolean"]}),
 ]
 Variable = Annotated[str, AfterValidator(_variable)]
+Url = Annotated[str, AfterValidator(_url)]
 Value = Annotated[Any, AfterValidator(_as_in_a_call)]
 
 _LIST_OR_ITEM = GetPydanticSchema(get_pydantic_json_schema=_one_or_many)

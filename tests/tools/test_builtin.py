@@ -27,6 +27,7 @@ BUILTIN = ServerToolsSettings(builtin=("python", "terminal"))
         ("whoami; pwd; echo x | awk '{print $1}'", "sandbox\n/work\nx\n"),
         ("cat <(echo one) - <<< two", "one\ntwo\n"),
         ("head -c 3 /dev/zero | wc -c; yes | head -1", "3\ny\n"),
+        ("echo 'print(6 * 7)' > a.py; python a.py; env python a.py; python3 a.py", "42\n42\n42\n"),
         ("--help 2>/dev/null || echo a command", "a command\n"),
     ],
 )

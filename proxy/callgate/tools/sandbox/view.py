@@ -1,6 +1,7 @@
 """What a call sees of the host: its programs and libraries, read-only, and nothing of callgate's."""
 
 import os
+import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,8 @@ _NETWORK_SETTINGS = [
     *("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ca-certificates/extracted"),
     *("/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/ca-trust/extracted"),
 ]
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_ALIASES = "/call/bin"  # Last on the PATH.
 USER_ID = "1000"
 
 
@@ -39,6 +42,8 @@ def mounts(settings: SandboxSettings, private: Iterable[Path]) -> list[str]:
     arguments += ["--proc", "/proc", "--remount-ro", "/proc"]
     for path in links:
         arguments += ["--symlink", os.readlink(path), path]
+    if python := shutil.which("python3", path=_SYSTEM_PATH):  # Models write `python`, which Debian lacks.
+        arguments += ["--symlink", python, f"{_ALIASES}/python"]
     for path in shown:
         arguments += ["--ro-bind", path, path]
     for cover in _covers([*_own_folders(), *private], [Path(path) for path in shown]):
@@ -61,12 +66,7 @@ def made_up_files(settings: SandboxSettings) -> dict[str, bytes]:
 
 
 def variables(settings: SandboxSettings) -> dict[str, str]:
-    folders = [
-        *(f"{folder.rstrip('/')}/bin" for folder in settings.read_only),
-        "/usr/local/bin",
-        "/usr/bin",
-        "/bin",
-    ]
+    folders = [*(f"{folder.rstrip('/')}/bin" for folder in settings.read_only), _SYSTEM_PATH, _ALIASES]
     return {
         "PATH": ":".join(folders),
         "HOME": WORKDIR,

@@ -184,6 +184,20 @@ async def test_a_program_that_will_not_serve_is_logged_and_does_not_stop_the_sta
         assert toolbox.mcp_tools == [] and "The MCP server t is unavailable" in caplog.text
 
 
+async def test_a_fault_that_lasts_is_logged_once(monkeypatch, caplog):
+    attempts = []
+
+    async def refuse(_server):
+        attempts.append(1)
+        raise OSError("refused" if len(attempts) < 4 else "unreachable")
+
+    monkeypatch.setattr(connection, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(connection.McpServer, "_serve", refuse)
+    async with toolbox_for(command=["unused"]):
+        await until(lambda: len(attempts) > 5)
+    assert [message.rpartition(" ")[2] for message in caplog.messages] == ["refused", "unreachable"]
+
+
 def test_a_missing_secret_stops_the_start():
     with pytest.raises(SetupError, match=r"MY_TOKEN .* MCP server t"):
         toolbox_for({}, url="http://127.0.0.1:1/mcp", api_key_env="MY_TOKEN")

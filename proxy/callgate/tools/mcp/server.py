@@ -47,6 +47,7 @@ class McpServer:
         self._session: ClientSession | None = None
         self._in_doubt = asyncio.Event()  # Set to have the server checked now.
         self._calls = 0
+        self._fault: str | None = None  # Since it last worked. A repeat isn't logged.
         self._modes = deque(_STDIO_MODES if settings.command else _HTTP_MODES)
 
     def __contains__(self, name: str) -> bool:
@@ -76,14 +77,17 @@ class McpServer:
             try:
                 await self._serve()
             except Exception as error:
-                log.warning(
-                    "The MCP server %s is unavailable, and will be retried: %s", self._name, _cause(error)
-                )
+                self._note_fault(_cause(error))
             self.tried.set()
             if time.monotonic() - started > _LONGEST_PAUSE:
                 pause = _FIRST_PAUSE
             await anyio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _note_fault(self, fault: str) -> None:
+        if fault != self._fault:
+            self._fault = fault
+            log.warning("The MCP server %s is unavailable, and will be retried: %s", self._name, fault)
 
     async def _serve(self) -> None:
         """One connection, until it fails."""
@@ -100,7 +104,7 @@ class McpServer:
                     await self._list_tools(client)
                     scope.deadline = math.inf
                     self._modes.rotate(1)  # This one works, so it is the first to try again.
-                    self._session = client.session
+                    self._session, self._fault = client.session, None
                     log.info("The MCP server %s offers %d tools.", self._name, len(self.tools))
                     self.tried.set()
                     await self._watch(client)

@@ -1,6 +1,8 @@
 import pytest
 
+from callgate.apis.chat import ChatRequest
 from callgate.apis.flags import refuse_flags, take_flags
+from callgate.apis.responses import ResponsesRequest
 from callgate.calls import Tool
 from callgate.errors import Refusal
 from tests.support.checking import chat, checked, named, tool
@@ -164,3 +166,34 @@ def test_an_address_in_a_request_is_dropped_and_named():
     body = chat(provider_base_url="http://provider.example", encrypted_api_key="secret", thread_id=None)
     assert take_flags(body).ignored == ["provider_base_url", "encrypted_api_key"]
     assert body == chat()
+
+
+def admitted(body, api, *, strict):
+    flags = take_flags(body)
+    request = checked(body, api=api, strict=strict)
+    refuse_flags(
+        flags, request, external=False, is_code_tool=is_code_tool, mcp_tools=(), server_tools_on=True
+    )
+    return request
+
+
+@pytest.mark.parametrize("flag", ["enable_tools", "mcp_enabled"])
+@pytest.mark.parametrize("parallel", [True, False])
+@pytest.mark.parametrize(
+    ("api", "body"), [(ChatRequest, chat()), (ResponsesRequest, {"model": "m", "input": "a"})]
+)
+def test_server_tools_count_as_tools_for_parallel_calls(api, body, flag, parallel):
+    assert (
+        admitted({**body, flag: True, "parallel_tool_calls": parallel}, api, strict=True).parallel is parallel
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"), [({}, "invalid_tools"), ({CODE: True}, "confirm_unsupported_provider")]
+)
+def test_a_flags_refusal_comes_before_that_of_a_tool_that_nobody_would_run(flags, code):
+    body = {"model": "m", "input": "a", "tools": [{"type": "code_interpreter"}]}
+    assert admitted({**body}, ResponsesRequest, strict=False).ignored == ["code_interpreter"]
+    with pytest.raises(Refusal) as raised:
+        admitted(body | flags, ResponsesRequest, strict=True)
+    assert raised.value.code == code

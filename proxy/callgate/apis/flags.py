@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from callgate.apis.base import ApiRequest
-from callgate.apis.checks import Field, Rule, invalid
+from callgate.apis.checks import Field, Rule, invalid, not_applied
 from callgate.apis.shapes import FALSE, described, integer, many, never, quoted, record, text
 from callgate.calls import Tool, ToolChoice
 from callgate.errors import Refusal
@@ -89,7 +89,12 @@ def take_flags(body: JsonObject) -> Flags:
         if not rule.field.is_absent(value):
             rule.shape.check(value, name)
             given[name] = value
-    return _read(given)
+    flags = _read(given)
+    if (flags.enable_tools or flags.mcp_enabled) and body.get("parallel_tool_calls") is True:
+        del body[
+            "parallel_tool_calls"
+        ]  # It is the default, and the API's checks would find it without tools.
+    return flags
 
 
 def refuse_flags(
@@ -119,6 +124,14 @@ def refuse_flags(
         raise Refusal("unsupported_provider", message, param=flags.provider_field)
     if flags.enable_tools or flags.mcp_enabled:
         _refuse_server_tools(flags, request, server_tools_on)
+    # Last, since a flag beside such a tool has a refusal of its own.
+    if (
+        request is not None
+        and request.provider_tools
+        and request.target.strict
+        and request.target.kind != "generic"
+    ):
+        raise not_applied("tools", request.target)
 
 
 def check_choice(choice: ToolChoice, declared: Collection[str]) -> None:

@@ -96,7 +96,6 @@ def test_a_request_that_needs_no_change_goes_as_it_came(kind):
         ({"store": True}, "store", "invalid_store"),
         ({"reasoning": {"effort": "low"}}, "reasoning", "invalid_reasoning"),
         ({"text": {"verbosity": "low"}}, "text.verbosity", "invalid_text"),
-        ({"tools": [{"type": "web_search"}]}, "web_search", "invalid_tools"),
         ({"tool_choice": "required"}, "tool_choice", "invalid_tool_choice"),
         ({"client_metadata": {}}, "client_metadata", "unknown_fields"),
     ],

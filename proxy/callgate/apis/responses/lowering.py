@@ -87,8 +87,7 @@ class Lowering:
 
     def _lower_tools(self) -> None:
         toolset = self._toolset
-        for provided in toolset.provided:
-            self._ignore("tools", provided.entry["type"])
+        self._request.ignored += dict.fromkeys(provided.entry["type"] for provided in toolset.provided)
         for name, declared in toolset.declared.items():
             if declared.form is forms.FUNCTION and "namespace" not in declared.address:
                 continue

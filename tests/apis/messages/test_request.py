@@ -298,3 +298,17 @@ def test_a_follow_up_goes_on_in_the_providers_container(asked, then):
     answer = message(tool_use(input={}, caller={"type": "code_execution_20250825"}), container={"id": "c1"})
     request.follow_up(request.whole_reply(1 << 20).read_turn(json.dumps(answer).encode()), ["Denied."])
     assert sent(request)["container"] == then
+
+
+@pytest.mark.parametrize("sort", ["document", "search_result", "container_upload"])
+def test_a_block_that_llama_would_skip_is_refused_or_named(sort):
+    block = {"type": sort, "source": {"type": "text", "data": "a"}}
+    with pytest.raises(Refusal, match="skips") as raised:
+        make(**with_blocks(text("Read it."), block))
+    assert (raised.value.code, raised.value.param) == (
+        "invalid_message_content",
+        "messages[0].content[1].type",
+    )
+    assert make(PROVIDER, **with_blocks(block)).original
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": [block]}
+    assert make(**with_blocks(result)).ignored == ["tool_result.content"]

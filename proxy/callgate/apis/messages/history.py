@@ -1,10 +1,12 @@
 """A request's `messages`: their checks, what callgate reads in them, and what a follow-up adds."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any, Literal
 
+from callgate.apis.base import Target
 from callgate.apis.messages.tool_use import write_call
-from callgate.apis.shapes import OBJECT, TEXT, Shape, either, many, never, record, tagged
+from callgate.apis.shapes import NOTHING, OBJECT, TEXT, Shape, described, either, many, never, record, tagged
 from callgate.calls import Turn
 from callgate.jsontext import JsonObject
 
@@ -15,10 +17,13 @@ _CODES = {
     "[].content[]:unknown": "unknown_tool_call_fields",
     **{f"[].content[].{key}": "invalid_message" for key in ("id", "name", "input", "tool_use_id")},
 }
+_SKIPPED_BY_LLAMA = ("document", "search_result", "container_upload")
 _TOOL_USE_EXTRAS = dict.fromkeys(("type", "cache_control", "caller", "toolset_name", "extra_content"), Any)
 
 
-def _shape(*, strict: bool) -> Shape:
+@cache
+def _shape(target: Target) -> Shape:
+    strict = target.strict
     checked = {
         "text": record({"text": str}),
         "tool_use": record(
@@ -33,6 +38,9 @@ def _shape(*, strict: bool) -> Shape:
         "tool_addition": record({"tool": OBJECT}),
         "compaction": record({}, {"tool_changes": many(record({"tool": OBJECT})) | None}),
     }
+    if target.kind == "llama.cpp":
+        unread = described(NOTHING, "`text`, since llama-server skips such a block. Send the text itself")
+        checked |= dict.fromkeys(_SKIPPED_BY_LLAMA, record({"type": unread}))
     # The API gains block types often, so the rest are the backend's to judge.
     content = either(str, many(tagged("type", checked, others=True)))
     further = {"tool_calls": never("a call is a `tool_use` block here")}
@@ -47,11 +55,21 @@ def _shape(*, strict: bool) -> Shape:
     return Shape(many(tagged("role", roles), least=1), "invalid_message", _CODES)
 
 
-_SHAPES = {strict: _shape(strict=strict) for strict in (False, True)}
+def check_messages(messages: object, target: Target) -> None:
+    _shape(target).check(messages, "messages")
 
 
-def check_messages(messages: object, *, strict: bool) -> None:
-    _SHAPES[strict].check(messages, "messages")
+def skipped_in_results(messages: Sequence[JsonObject]) -> bool:
+    """Whether the latest tool results have a block that llama-server would skip."""
+    content = messages[-1].get("content")
+    results = (
+        [block.get("content") for block in content if block["type"] == "tool_result"]
+        if type(content) is list
+        else []
+    )
+    return any(
+        part["type"] in _SKIPPED_BY_LLAMA for parts in results if type(parts) is list for part in parts
+    )
 
 
 def inline_tools(messages: Sequence[JsonObject]) -> list[object]:

@@ -34,7 +34,7 @@ class MessagesRequest(ApiRequest):
         FIELDS.check(self)
         for name, expected in self._strictly_required if target.strict else ():
             require(self, name, expected)
-        history.check_messages(body.get("messages"), strict=target.strict)
+        history.check_messages(body.get("messages"), target)
         self.stream = body.get("stream", False)
         self.user = body["metadata"].get("user_id") if "metadata" in body else None
         self.structured = check_output_config(self)
@@ -42,6 +42,9 @@ class MessagesRequest(ApiRequest):
         self._read_choice()
         if target.kind == "llama.cpp":
             self._fit_tools_to_llama()
+            # A client can't take back what its tool returned, so a refusal would end the conversation.
+            if history.skipped_in_results(body["messages"]):
+                self.ignored.append("tool_result.content")
         self._send_tools()
 
     @staticmethod

@@ -135,6 +135,14 @@ class TestCallers:
         await other.answer_as_caller(body, None)
         assert answer.result() == Answer("allow", "caller")
 
+    @pytest.mark.parametrize("sent", [None, "", " "])
+    async def test_a_blank_session_fits_a_hold_that_has_none(self, desk, other, sent):
+        answer = await desk.hold(held := approval(approver="caller"), 1)
+        body = {"approval_id": held.id, **ALLOW}
+        assert (await refusal(other.answer_as_caller({**body, "session_id": "s"}, None)))[0] == 404
+        await other.answer_as_caller({**body, "session_id": sent}, None)
+        assert answer.result().decision == "allow"
+
     async def test_wrong_answers_leave_the_hold_alone(self, desk, other):
         answer = await desk.hold(held := approval(approver="caller", caller="ci", session_id="s"), 1)
         for caller, fields, expected in [

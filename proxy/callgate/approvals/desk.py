@@ -111,7 +111,7 @@ class Desk:
     async def answer_as_caller(self, body: object, caller: str | None) -> None:
         form = CallerForm.read(body)
         approval = await self.find(form.approval_id)
-        if approval.caller != caller or form.session_id not in (None, approval.session_id):
+        if approval.caller != caller or not form.fits_session(approval.session_id):
             raise _not_found()
         may_allow = approval.approver == "caller" or self._live.policy.file.approvals.caller_may_approve
         if form.decision == "allow" and not may_allow:

@@ -40,6 +40,12 @@ class CallerForm(Form):
     session_id: str | None = None
     reason: Reason | None = None
 
+    def fits_session(self, held_in: str | None) -> bool:
+        """A request's blank `session_id` counts as none, and its client sends the same blank here."""
+        if self.session_id is None:
+            return True
+        return self.session_id == held_in if held_in else not self.session_id.strip()
+
 
 class ApproverForm(Form):
     decision: Literal["allow", "deny"]

@@ -94,6 +94,8 @@ class Fields:
                 raise not_applied(name, target)
             if name in support.lacks or name in support.ignores:
                 _pass_unapplied(request, name, rule.field, support)
+        if target.strict:
+            require(request, "model", "the name of a model")
 
 
 def drop(request: Request, name: str) -> None:

@@ -95,8 +95,6 @@ class CompletionsRequest:
         FIELDS.check(self)
         knobs.adapt_sampling(self)
         self.stream = check_stream(self)
-        if target.strict:
-            require(self, "model", "the name of a model")
         require(self, "prompt", "the text to continue")
 
     def encode(self) -> bytes:

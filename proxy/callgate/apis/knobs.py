@@ -140,7 +140,7 @@ def adapt_sampling(request: Request) -> None:
     if kind == "llama.cpp":
         _adapt_to_llama_cpp(request)
         return
-    for name in ("max_tokens", "max_completion_tokens"):
+    for name in ("max_tokens", "max_completion_tokens", "max_output_tokens"):
         if body.get(name) == -1:  # Only llama.cpp reads it as "no limit".
             drop(request, name)
     if kind == "transformers" and "logit_bias" in body:  # It fails on an integer.
@@ -171,3 +171,13 @@ def _adapt_to_tgi(request: Request) -> None:
         put(request, "stop", [body["stop"]])
     if body.get("seed", 0) < 0:  # Its seeds are unsigned.
         put(request, "seed", body["seed"] + 2 * _INT64)
+
+
+def read_user(request: Request) -> str | None:
+    """The end user's id, from a checked `USER`. A provider takes only the id."""
+    user = request.body.get("user")
+    if isinstance(user, dict):
+        user = user["id"]
+        if request.target.external:
+            put(request, "user", user)
+    return user

@@ -288,3 +288,8 @@ def test_a_request_is_taken_or_refused_and_never_crashes(kind, external, field, 
     request.withhold(request.provider_tools)
     request.relax_choice()
     assert isinstance(request.last_user_text(), str) and sent(request)["input"]
+
+
+def test_a_provider_gets_only_the_id_of_a_user_that_is_an_object():
+    request = request_for(kind="generic", external=True, user={"id": "u1", "name": "A"})
+    assert request.user == sent(request)["user"] == "u1"

@@ -130,8 +130,6 @@ def check_fields(request: Request) -> None:
         drop(request, "top_logprobs")
     if "response_format" in body:
         _adapt_format(request)
-    if isinstance(body.get("user"), dict) and request.target.external:
-        put(request, "user", body["user"]["id"])
 
 
 def format_field(body: JsonObject) -> str | None:

@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, takewhile
 from typing import Any
 
-import orjson
-
-from callgate import jsontext
 from callgate.apis.base import Target
 from callgate.apis.chat.message_shapes import KNOW_DEVELOPER, full_shape, usual_shape
 from callgate.apis.checks import Request
-from callgate.calls import wrap_broken
+from callgate.apis.past import mend_arguments, text_of
 from callgate.errors import Refusal
 from callgate.jsontext import JsonObject
 
@@ -60,9 +57,7 @@ def with_calls_apart(messages: list[JsonObject]) -> Iterator[JsonObject]:
 
 def last_user_text(messages: list[JsonObject]) -> str:
     content = next((message["content"] for message in reversed(messages) if message["role"] == "user"), "")
-    if isinstance(content, str):
-        return content
-    return "\n".join(part["text"] for part in content if part["type"] == "text")
+    return text_of(content)
 
 
 def _lacks_content(messages: Any) -> bool:
@@ -141,18 +136,6 @@ def _mend_arguments(given: object, strict: bool) -> bool:
     """Make each past call's arguments the text of a JSON object, and say whether any changed."""
     changed = False
     for function in _functions(_past_calls(_objects(given))):
-        arguments = function.get("arguments")
-        if isinstance(arguments, str) and not _is_json_object(arguments):
-            arguments = wrap_broken(arguments) if arguments.strip() else {}
-        elif strict or not isinstance(arguments, dict):
-            continue
-        function["arguments"] = jsontext.dumps(arguments).decode()
-        changed = True
+        if isinstance(function.get("arguments"), str if strict else (str, dict)):
+            changed |= mend_arguments(function)
     return changed
-
-
-def _is_json_object(text: str) -> bool:
-    try:
-        return isinstance(orjson.loads(text), dict)
-    except orjson.JSONDecodeError:
-        return False

@@ -9,8 +9,9 @@ from callgate.apis.chat.fields import check_fields, format_field
 from callgate.apis.chat.stream import ChatStream
 from callgate.apis.chat.tools import read_choice, read_tools, state_choice, wire_tool
 from callgate.apis.chat.whole import ChatWhole
-from callgate.apis.checks import check_stream, drop, ignore, invalid, put, require
+from callgate.apis.checks import check_stream, drop, ignore, invalid, put
 from callgate.apis.flags import check_choice
+from callgate.apis.knobs import read_user
 from callgate.calls import Tool, ToolChoice, Turn
 from callgate.jsontext import JsonObject
 
@@ -24,16 +25,13 @@ class ChatRequest(ApiRequest):
         check_fields(self)
         self.stream = check_stream(self)
         history.check_history(self)
-        if target.strict:
-            require(self, "model", "the name of a model")
         self.tools, self.provider_tools = read_tools(self)
         self.provider_runs_code = "code_interpreter" in self.provider_tools
         self.choice = read_choice(self)
         self.parallel = body.get("parallel_tool_calls", True)
         self.structured = format_field(body) is not None
         self.can_follow_up = body.get("n", 1) == 1
-        user = body.get("user")
-        self.user = user["id"] if isinstance(user, dict) else user
+        self.user = read_user(self)
         if "tools" in body:
             self._check_tool_use()
         elif target.strict and body.get("parallel_tool_calls"):

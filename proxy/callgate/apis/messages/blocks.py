@@ -2,6 +2,7 @@
 
 import re
 
+from callgate.apis.unknown import suggests_call
 from callgate.errors import unreadable_answer
 from callgate.jsontext import JsonObject
 from callgate.visible import shortened, visible
@@ -36,17 +37,9 @@ def is_call(block: object) -> bool:
 
 def refuse_possible_call(unknown: JsonObject) -> None:
     """An unknown block, delta or event can't be judged. It passes only if nothing in it suggests a call."""
-    pending: list[object] = [unknown]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, list):
-            pending += value
-        elif isinstance(value, dict):
-            words = (str(value.get("type")), *(key for key in value if not key.endswith("_tokens")))
-            if any(map(_CALL_WORDS.search, words)):
-                sort = visible(shortened(str(unknown.get("type")), 60))
-                raise unreadable_answer(f"'{sort}' is unknown, and may be a tool call")
-            pending += value.values()
+    if suggests_call(unknown, _CALL_WORDS):
+        sort = visible(shortened(str(unknown.get("type")), 60))
+        raise unreadable_answer(f"'{sort}' is unknown, and may be a tool call")
 
 
 def text_block(text: str) -> JsonObject:

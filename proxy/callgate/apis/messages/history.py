@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from callgate.apis.base import Target
 from callgate.apis.messages.tool_use import write_call
+from callgate.apis.past import text_of
 from callgate.apis.shapes import NOTHING, OBJECT, TEXT, Shape, described, either, many, never, record, tagged
 from callgate.calls import Turn
 from callgate.jsontext import JsonObject
@@ -88,7 +89,7 @@ def inline_tools(messages: Sequence[JsonObject]) -> list[object]:
 def last_user_text(messages: Sequence[JsonObject]) -> str:
     """Tool results come in user messages too, and are skipped."""
     for message in reversed(messages):
-        if message["role"] == "user" and (text := _text_of(message["content"])):
+        if message["role"] == "user" and (text := text_of(message["content"])):
             return text
     return ""
 
@@ -105,12 +106,6 @@ def follow_up_messages(
     blocks = [block for _, block in sorted(placed, key=lambda pair: pair[0]) if not _is_blank(block)]
     answers = [_tool_result(use, result) for use, result in zip(uses, results, strict=True)]
     return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
-
-
-def _text_of(content: str | list[JsonObject]) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(block["text"] for block in content if block["type"] == "text")
 
 
 def _is_blank(block: JsonObject) -> bool:

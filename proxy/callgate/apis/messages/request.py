@@ -20,10 +20,7 @@ class MessagesRequest(ApiRequest):
     kinds = frozenset({"llama.cpp", "generic"})
     hold_seconds = 240  # Claude Code gives up on a stream of nothing but pings after about 300.
 
-    _strictly_required: tuple[tuple[str, str], ...] = (
-        ("model", "a model's name"),
-        ("max_tokens", "the most tokens to generate"),
-    )
+    _generates = True
 
     _entries: list[JsonObject]  # Of `tools`. The body may hold fewer, to make a choice true.
     _wire_choice: JsonObject
@@ -32,8 +29,8 @@ class MessagesRequest(ApiRequest):
     def __init__(self, body: JsonObject, original: bytes | None, target: Target) -> None:
         super().__init__(body, original, target)
         FIELDS.check(self)
-        for name, expected in self._strictly_required if target.strict else ():
-            require(self, name, expected)
+        if target.strict and self._generates:
+            require(self, "max_tokens", "the most tokens to generate")
         history.check_messages(body.get("messages"), target)
         self.stream = body.get("stream", False)
         self.user = body["metadata"].get("user_id") if "metadata" in body else None
@@ -178,4 +175,4 @@ class CountTokensRequest(MessagesRequest):
 
     path = "/v1/messages/count_tokens"
 
-    _strictly_required = MessagesRequest._strictly_required[:1]
+    _generates = False

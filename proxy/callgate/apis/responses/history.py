@@ -2,13 +2,11 @@
 
 from typing import Any, Literal
 
-import orjson
-
 from callgate import jsontext
+from callgate.apis.past import mend_arguments
 from callgate.apis.responses.items import call_id_in, is_own_id
 from callgate.apis.responses.toolset import Toolset
 from callgate.apis.shapes import OBJECT, TEXT, Shape, described, either, many, record
-from callgate.calls import wrap_broken
 from callgate.jsontext import JsonObject
 
 _PARTS = many(record({"type": str}, {"text": str}))
@@ -111,19 +109,10 @@ def text_in(content: object) -> str:
 
 
 def _mend_call(item: JsonObject) -> bool:
-    arguments, changed = item["arguments"], not _ECHOES.isdisjoint(item)
-    if changed:
+    if has_echoes := not _ECHOES.isdisjoint(item):
         for key in _ECHOES:
             item.pop(key, None)
-    if isinstance(arguments, str):
-        try:
-            if type(orjson.loads(arguments)) is dict:
-                return changed
-        except orjson.JSONDecodeError:
-            pass
-        arguments = wrap_broken(arguments) if arguments.strip() else {}
-    item["arguments"] = jsontext.dumps(arguments).decode()
-    return True
+    return mend_arguments(item) or has_echoes
 
 
 def _add_tools(tools: list[Any] | JsonObject, toolset: Toolset, param: str) -> None:

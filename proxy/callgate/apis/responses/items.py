@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Container
 
 from callgate.apis.responses.forms import FORMS
+from callgate.apis.unknown import suggests_call
 from callgate.errors import unreadable_answer
 from callgate.jsontext import JsonObject
 
@@ -78,17 +79,7 @@ def runs_on_client(value: JsonObject) -> bool:
 
 
 def may_be_call(unknown: object) -> bool:
-    """Whether a key or a `type` anywhere in it is one that a call could have."""
-    unread = [unknown]
-    while unread:
-        value = unread.pop()
-        if isinstance(value, list):
-            unread += value
-        elif isinstance(value, dict):
-            if any(map(_CALL_WORDS.search, (*value, str(value.get("type"))))):
-                return True
-            unread += value.values()
-    return False
+    return suggests_call(unknown, _CALL_WORDS)
 
 
 def without_calls(value: JsonObject) -> JsonObject:

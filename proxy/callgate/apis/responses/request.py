@@ -6,7 +6,7 @@ from dataclasses import replace
 from callgate.apis.base import ApiRequest, StreamReply, Target, WholeReply
 from callgate.apis.checks import check_stream, drop, ignore, invalid, put, require
 from callgate.apis.flags import check_choice
-from callgate.apis.knobs import adapt_sampling
+from callgate.apis.knobs import adapt_sampling, read_user
 from callgate.apis.responses import history
 from callgate.apis.responses.choice import read_choice, without_withheld
 from callgate.apis.responses.fields import FIELDS
@@ -29,15 +29,10 @@ class ResponsesRequest(ApiRequest):
         super().__init__(body, original, target)
         FIELDS.check(self)
         require(self, "input", "a string or a list of items")
-        if target.strict:
-            require(self, "model", "the name of a model")
         self.stream = check_stream(self)
         adapt_sampling(self)
-        if body.get("max_output_tokens") == -1 and target.kind != "llama.cpp":  # Its word for "no limit".
-            drop(self, "max_output_tokens")
         self._read_tools()
-        user = body.get("user") or body.get("safety_identifier")
-        self.user = user["id"] if isinstance(user, dict) else user
+        self.user = read_user(self) or body.get("safety_identifier")
         text_format = body.get("text", {}).get("format")
         self.structured = bool(text_format and text_format["type"] != "text") or _has_grammar(body)
         self._asked = _last_asked(body["input"])  # Before the backend's form blurs the roles.

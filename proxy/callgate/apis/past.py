@@ -1,0 +1,28 @@
+"""What the APIs read and mend alike in a request's history."""
+
+import orjson
+
+from callgate import jsontext
+from callgate.calls import wrap_broken
+from callgate.jsontext import JsonObject
+
+
+def mend_arguments(call: JsonObject) -> bool:
+    """Make a past call's `arguments`, text or an object, the text of an object. True if they changed."""
+    arguments = call["arguments"]
+    if isinstance(arguments, str):
+        try:
+            if type(orjson.loads(arguments)) is dict:
+                return False
+        except orjson.JSONDecodeError:
+            pass
+        arguments = wrap_broken(arguments) if arguments.strip() else {}
+    call["arguments"] = jsontext.dumps(arguments).decode()
+    return True
+
+
+def text_of(content: str | list[JsonObject]) -> str:
+    """The text of a message's checked content."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content if part["type"] == "text")

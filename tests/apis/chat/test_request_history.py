@@ -168,6 +168,7 @@ def test_missing_content_becomes_empty_text(message, content):
         asked([{"type": "file", "file": {"file_id": "file-1"}}]),
         {**QUESTION, "cache_control": {"type": "ephemeral"}, "timestamp": None},
         answer(reasoning_details=[{"type": "reasoning.encrypted"}], parsed={"a": 1}),
+        called(call(name="files.read"), content=None),
     ],
 )
 @pytest.mark.parametrize("kind", ["llama.cpp", "generic"])

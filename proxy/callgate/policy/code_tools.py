@@ -117,10 +117,15 @@ def outline(schema: JsonObject) -> JsonObject:
 
 
 def declared_arguments(schema: JsonObject) -> set[str]:
-    branches = (schema.get(key) for key in ("allOf", "anyOf", "oneOf"))
-    schemas = [schema, *(branch for listed in branches if isinstance(listed, list) for branch in listed)]
-    tables = (each.get("properties") for each in schemas if isinstance(each, dict))
-    return {name for table in tables if isinstance(table, dict) for name in table}
+    schemas = [schema]
+    for key in ("allOf", "anyOf", "oneOf"):
+        if key in schema and isinstance(schema[key], list):
+            schemas += schema[key]
+    names: set[str] = set()
+    for each in schemas:
+        if isinstance(each, dict) and isinstance(table := each.get("properties"), dict):
+            names.update(table)
+    return names
 
 
 def call_folder(arguments: JsonObject, workdir: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import os
+import random
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -42,7 +42,7 @@ class ProxyApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services = self._services
-        request_id = os.urandom(16).hex()
+        request_id = random.randbytes(16).hex()  # It is no secret.
         link = Link(receive, send, services.live.policy.file, [(b"x-request-id", request_id.encode())])
         path = scope["raw_path"].decode("latin-1")
         label = "other"

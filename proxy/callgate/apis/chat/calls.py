@@ -13,9 +13,8 @@ from callgate.jsontext import JsonObject
 _OBJECT_ARGUMENTS = re.compile(rb'"arguments"\s*:\s*\{')
 
 
-def read_answer(name: bytes, data: bytes) -> JsonObject:
-    """A chunk or a whole body. Arguments that come as an object, as TGI's do, keep their exact numbers."""
-    answer = sse.read_object(name, data)
+def with_exact_arguments(answer: JsonObject, data: bytes) -> JsonObject:
+    """Arguments that come as an object, as TGI's do, keep their exact numbers."""
     return sse.read_exactly(data) if _OBJECT_ARGUMENTS.search(data) else answer
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from callgate.apis import sse
 from callgate.apis.base import StreamReply, gap_after, set_apart
-from callgate.apis.chat.calls import read_answer, take_entries, wire_fragments
-from callgate.apis.chat.transcript import SIGNED_KEYS, Transcript, read_choices
+from callgate.apis.chat.calls import take_entries, wire_fragments, with_exact_arguments
+from callgate.apis.chat.transcript import SIGNED_KEYS, TEXT_KEYS, Transcript, read_choices
 from callgate.calls import Call, Turn
 from callgate.errors import stream_cut, unreadable_answer
 from callgate.jsontext import JsonObject
@@ -40,7 +40,10 @@ class ChatStream(StreamReply):
         if data.startswith(sse.DONE):
             self.turn_ended = True
             return b""
-        chunk = read_answer(name, data)
+        chunk = sse.read_object(name, data)
+        if self._take_plain_text(chunk):
+            return sse.frame(chunk)
+        chunk = with_exact_arguments(chunk, data)
         choices = read_choices(chunk, "delta")
         if "type" in chunk and str(chunk["type"]).startswith("tool_"):  # It would pass for callgate's event.
             chunk = {key: value for key, value in chunk.items() if key not in _EVENT_KEYS}
@@ -54,6 +57,25 @@ class ChatStream(StreamReply):
         chunk["id"] = (self._head or self._open(chunk))["id"]
         chunk["choices"] = relayed = [choice for choice in choices if self._take(choice, chunk)]
         return sse.frame(chunk) if relayed else b""
+
+    def _take_plain_text(self, chunk: JsonObject) -> bool:
+        """A short cut for nearly every chunk: more text for the first choice, with nothing to change."""
+        try:
+            (choice,) = chunk["choices"]
+            ((key, text),) = choice["delta"].items()
+            if (
+                key in self._said  # So the first of its sort has been through every step.
+                and key in TEXT_KEYS
+                and choice["index"] == 0
+                and chunk["id"] == self._head["id"]
+                and not (choice.get("finish_reason") or "message" in choice)
+                and not (chunk.get("usage") or "type" in chunk)
+            ):
+                self._said[key].append(text)
+                return True
+        except (LookupError, TypeError, ValueError, AttributeError):
+            pass
+        return False
 
     def _only_counts(self, choices: list[JsonObject]) -> bool:
         """A usage chunk has no choices or, from some providers, an empty one after the finish."""

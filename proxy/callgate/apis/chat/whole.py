@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from callgate import jsontext
+from callgate.apis import sse
 from callgate.apis.base import WholeReply, gap_after, set_apart
-from callgate.apis.chat.calls import read_answer, take_entries, wire_call
+from callgate.apis.chat.calls import take_entries, wire_call, with_exact_arguments
 from callgate.apis.chat.transcript import TEXT_KEYS, Transcript, read_choices
 from callgate.calls import Call, Turn
 from callgate.errors import unreadable_answer
@@ -18,7 +19,7 @@ class ChatWhole(WholeReply):
         self._made: list[Call] | None = []  # The last turn's calls; None if one was cut off.
 
     def read_turn(self, body: bytes) -> Turn:
-        answer = read_answer(b"", body)
+        answer = with_exact_arguments(sse.read_object(b"", body), body)
         choices = read_choices(answer, "message")
         if not choices:
             raise unreadable_answer("it has no choices")

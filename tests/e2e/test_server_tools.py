@@ -319,3 +319,16 @@ def test_mcp_tools_run_under_policy_and_only_code_is_confirmed(serve, backend, m
     assert reply.outcomes == ["ran", "ran", "denied", "ran"]
     assert last_result(backend.requests[1]) == "42"
     assert notes.read_text().split() == ["add", "echo"]
+
+
+def test_a_slow_mcp_server_delays_only_the_requests_that_want_it(serve_alone, backend, tmp_path):
+    late = f'until [ -e {tmp_path}/go ]; do sleep 0.05; done; exec "$@"'
+    command = ["sh", "-c", late, "sh", *mcp_server.command(tmp_path / "notes")]
+    callgate = serve_alone(
+        policy=json.dumps({"version": 1, "server_tools": {"mcp": {"t": {"command": command}}}})
+    )
+    backend.script(Turn(ANSWER))
+    assert callgate.ask(chat_body()).text == ANSWER
+    (tmp_path / "go").touch()
+    turn = Turn(calls=[Call("mcp__t__add", {"a": 1, "b": 2})])
+    assert run(callgate, backend, turn, enable_tools=False, mcp_enabled=True) == "3"

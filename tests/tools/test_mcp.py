@@ -181,7 +181,15 @@ async def test_stopping_while_a_program_is_being_started_leaves_no_process(monke
 @pytest.mark.parametrize("command", [["/no/such/program"], ["false"], ["echo", "not JSON"]])
 async def test_a_program_that_will_not_serve_is_logged_and_does_not_stop_the_start(command, caplog):
     async with toolbox_for(command=command) as toolbox:
+        await toolbox.mcp_started()
         assert toolbox.mcp_tools == [] and "The MCP server t is unavailable" in caplog.text
+
+
+async def test_a_silent_program_is_not_waited_for_without_end(monkeypatch):
+    monkeypatch.setattr(connection, "_START_SECONDS", 0.1)
+    async with asyncio.timeout(60), toolbox_for(command=["sh", "-c", "cat > /dev/null"]) as toolbox:
+        await toolbox.mcp_started()
+        assert toolbox.mcp_tools == []
 
 
 async def test_a_fault_that_lasts_is_logged_once(monkeypatch, caplog):

@@ -55,6 +55,8 @@ async def admit(api: type[ApiRequest], raw: bytes, sender: Sender, services: Ser
     body, original, flags, backend = await address(raw, services)
     if backend.kind not in api.kinds:
         raise unsupported_api(api.path, backend)
+    if flags.mcp_enabled and services.toolbox:
+        await services.toolbox.mcp_started()
     request = api(body, original, target_of(backend, services))
     check_flags(flags, request, backend, services)
     runs_here = _offer_server_tools(request, flags, services)

@@ -54,7 +54,7 @@ class Workspace:
 
 
 class Toolbox:
-    """An async context manager. Entering tries the sandbox and connects to MCP servers, or raises SetupError.
+    """An async context manager. Entering tries the sandbox and starts MCP servers, or raises SetupError.
 
     `private` files are hidden from the sandbox even where they lie among the system's.
     """
@@ -88,6 +88,11 @@ class Toolbox:
     def mcp_tools(self) -> Sequence[Tool]:
         """As last listed: a server that is down keeps its tools, so that prompts don't change."""
         return [tool for server in self._servers for tool in server.tools]
+
+    async def mcp_started(self) -> None:
+        """Servers connect in the background, so just after the start `mcp_tools` may lack their tools."""
+        for server in self._servers:
+            await server.started()
 
     @asynccontextmanager
     async def workspace(

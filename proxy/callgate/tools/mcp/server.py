@@ -24,7 +24,7 @@ from callgate.visible import shortened, visible
 
 log = logging.getLogger(__name__)
 
-_START_SECONDS = 15.0  # How long callgate's start waits for its servers.
+_START_SECONDS = 15.0  # For so long after the start, a request waits for a server's first attempt.
 _CONNECT_SECONDS = 120.0  # `npx` and `uvx` may first download the server.
 _LIST_SECONDS = 15.0
 _CLOSE_SECONDS = 5.0
@@ -39,7 +39,8 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_./-]{1,128}")
 class McpServer:
     def __init__(self, name: str, settings: McpServerSettings, environ: Mapping[str, str]) -> None:
         self.tools: Sequence[Tool] = ()
-        self.tried = asyncio.Event()  # Set when the first attempt to connect has ended, either way.
+        self._tried = asyncio.Event()  # Set when the first attempt to connect has ended, either way.
+        self._start_ends = time.monotonic() + _START_SECONDS
         self._name = name
         self._prefix = f"mcp__{name}__"
         self._timeout = settings.timeout
@@ -52,6 +53,11 @@ class McpServer:
 
     def __contains__(self, name: str) -> bool:
         return any(tool.name == name for tool in self.tools)
+
+    async def started(self) -> None:
+        if not self._tried.is_set():
+            with anyio.move_on_after(self._start_ends - time.monotonic()):
+                await self._tried.wait()
 
     async def run(self, name: str, arguments: JsonObject, seconds: float) -> str:
         if self._session is None:
@@ -78,7 +84,7 @@ class McpServer:
                 await self._serve()
             except Exception as error:
                 self._note_fault(_cause(error))
-            self.tried.set()
+            self._tried.set()
             if time.monotonic() - started > _LONGEST_PAUSE:
                 pause = _FIRST_PAUSE
             await anyio.sleep(pause)
@@ -106,7 +112,7 @@ class McpServer:
                     self._modes.rotate(1)  # This one works, so it is the first to try again.
                     self._session, self._fault = client.session, None
                     log.info("The MCP server %s offers %d tools.", self._name, len(self.tools))
-                    self.tried.set()
+                    self._tried.set()
                     await self._watch(client)
                 finally:
                     self._session = None
@@ -180,9 +186,6 @@ async def running(servers: Sequence[McpServer]) -> AsyncIterator[None]:
 
     keeper = asyncio.create_task(keep_all())
     try:
-        with anyio.move_on_after(_START_SECONDS):
-            for server in servers:
-                await server.tried.wait()
         yield
     finally:
         scope.cancel()

@@ -221,3 +221,9 @@ def test_only_a_generic_backend_gets_an_id_longer_than_any_that_is_released():
     body = chat(messages=[{"role": "tool", "tool_call_id": "a" * 129, "content": ""}])
     assert refusal(body).code == "invalid_message"
     assert sent(body, "generic") == body
+
+
+def test_a_null_description_is_dropped_from_a_call_as_from_its_function():
+    body = after(called(call({"description": None})))
+    assert sent(body) == after(called(call()))
+    assert refusal(body, strict=True).code == "unknown_tool_call_fields"

@@ -293,3 +293,10 @@ def test_a_request_is_taken_or_refused_and_never_crashes(kind, external, field, 
 def test_a_provider_gets_only_the_id_of_a_user_that_is_an_object():
     request = request_for(kind="generic", external=True, user={"id": "u1", "name": "A"})
     assert request.user == sent(request)["user"] == "u1"
+
+
+def test_only_the_strict_profile_refuses_a_blank_input():
+    assert sent(request_for(input=" "))["input"] == " "
+    with pytest.raises(Refusal) as raised:
+        request_for(input=" ", strict=True)
+    assert raised.value.code == "invalid_input"

@@ -27,7 +27,10 @@ _OF_MESSAGES: Absence = {
 }
 _OF_CALLS: Absence = {"index": _ONLY_NULL}
 # What SDKs add to a call, or copy from a backend's answer. A provider may need its `extra_content` back.
-_ECHOED: Absence = dict.fromkeys(("parsed_arguments", "cache_control", "provider_specific_fields"), _ALWAYS)
+_ECHOED: Absence = {
+    **dict.fromkeys(("parsed_arguments", "cache_control", "provider_specific_fields"), _ALWAYS),
+    "description": _ONLY_NULL,
+}
 _ECHOED_LOCALLY: Absence = {**_ECHOED, "extra_content": _ALWAYS}
 
 
@@ -99,7 +102,7 @@ def _tidy_calls(calls: list[JsonObject], target: Target) -> bool:
     if target.strict:
         return _drop_absent(calls, _OF_CALLS)
     changed = _drop_absent(calls, {**_OF_CALLS, **(_ECHOED if target.external else _ECHOED_LOCALLY)})
-    return changed | _drop_absent(_functions(calls), {**_ECHOED_LOCALLY, "description": _ONLY_NULL})
+    return changed | _drop_absent(_functions(calls), _ECHOED_LOCALLY)
 
 
 def _drop_absent(holders: list[JsonObject], absence: Absence) -> bool:

@@ -21,7 +21,11 @@ _STORED = Field(
 
 _FIELDS = {
     "model": knobs.MODEL,
-    "input": Field(described(either(str, list), "a string or a list of items"), absent=("", [])),
+    "input": Field(
+        described(either(str, list), "a string or a list of items"),
+        strict=described(either(TEXT, list), "a string that isn't blank, or a list of items"),
+        absent=("", []),
+    ),
     "instructions": Field(str, absent=("",)),
     "tools": Field(list, absent=([],)),
     "tool_choice": Field(Any, absent=(BLANK, {})),

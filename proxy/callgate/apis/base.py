@@ -123,8 +123,12 @@ class ApiRequest(ABC):
     def offer(self, tools: Sequence[Tool]) -> None:
         """Declare tools that callgate runs, in `body` and in `tools`."""
 
+    def provider_aliases(self) -> Sequence[Sequence[str]]:
+        """For each tool that the provider runs, the names that a rule may know it by."""
+        return [(name,) for name in self.provider_tools]
+
     def withhold(self, names: Sequence[str]) -> None:
-        """Leave these of `provider_tools` out."""
+        """Leave out the provider's tools that have any of these names."""
         raise NotImplementedError
 
     @abstractmethod

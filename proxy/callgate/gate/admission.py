@@ -1,13 +1,14 @@
 """From a request's bytes to a request that may go to a backend, or a refusal."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from callgate.apis.base import ApiRequest, Target
 from callgate.apis.body import read_body
 from callgate.apis.flags import Flags, refuse_flags, take_flags
 from callgate.backends.backend import IDENTITY, JSON, Backend
 from callgate.backends.headers import Headers
-from callgate.calls import Decision
+from callgate.calls import Decision, Verdict
 from callgate.errors import Refusal
 from callgate.gate.context import Admitted, Sender, Services
 from callgate.jsontext import JsonObject
@@ -62,22 +63,31 @@ async def admit(api: type[ApiRequest], raw: bytes, sender: Sender, services: Ser
     runs_here = _offer_server_tools(request, flags, services)
     policy = services.live.policy
     if request.provider_tools:
-        # They run at the provider, out of reach of a hold, so anything short of `allow` leaves them out.
-        withheld = [
-            name
-            for name in request.provider_tools
-            if policy.decide_by_name(name, caller=sender.caller, backend=backend.name).decision
-            > Decision.ALLOW
-        ]
-        if withheld:
-            request.withhold(withheld)
-            request.ignored += withheld
+        _withhold_provider_tools(
+            request, partial(policy.decide_by_name, caller=sender.caller, backend=backend.name)
+        )
     # Providers refuse conditions at the top of a schema (Anthropic does); their calls are still corrected.
     if request.tools and not backend.external:
         for name, schema in policy.guard.restate(request.tools, backend.kind).items():
             request.restate_schema(name, schema)
     headers = [*services.router.headers_for_backend(sender.headers), JSON, IDENTITY]
     return Admitted(sender, request, flags, backend, headers, body.get("model"), len(raw), runs_here)
+
+
+def _withhold_provider_tools(request: ApiRequest, decide: Callable[[str], Verdict]) -> None:
+    """They run at the provider, out of reach of a hold, so anything short of `allow` leaves them out."""
+    listed, withheld = set(request.provider_tools), []
+    for names in request.provider_aliases():
+        verdicts = {name: decide(name) for name in names}
+        # A rule may use any of a tool's names. A default decides only if none does.
+        deciding = [name for name in names if verdicts[name].rule] or [
+            name for name in names if name in listed
+        ]
+        refused = [name for name in deciding if verdicts[name].decision > Decision.ALLOW]
+        withheld += [name for name in refused if name in listed] or refused
+    if withheld:
+        request.withhold(withheld)
+        request.ignored += withheld
 
 
 def _offer_server_tools(request: ApiRequest, flags: Flags, services: Services) -> bool:

@@ -76,6 +76,12 @@ class MessagesRequest(ApiRequest):
         ]
         self._send_tools()
 
+    def provider_aliases(self) -> Sequence[Sequence[str]]:
+        of_entries = [
+            names for entry in self._entries if "type" in entry and (names := provider_names(entry))
+        ]
+        return of_entries + [mcp_names(server["name"]) for server in self._servers]
+
     def withhold(self, names: Collection[str]) -> None:
         withheld = set(names)
         is_kept = withheld.isdisjoint
@@ -120,9 +126,9 @@ class MessagesRequest(ApiRequest):
         return self.body.get("mcp_servers") or ()
 
     def _provider_tools(self) -> list[str]:
-        names = [name for entry in self._entries if "type" in entry for name in provider_names(entry)]
-        names += [name for server in self._servers for name in mcp_names(server["name"])]
-        return list(dict.fromkeys(names))
+        """Without their dated types, which say no more in a header."""
+        named = (names if names[0] == "mcp" else names[:1] for names in self.provider_aliases())
+        return list(dict.fromkeys(name for names in named for name in names))
 
     def _read_choice(self) -> None:
         self._wire_choice = self.body.get("tool_choice", {})

@@ -45,7 +45,9 @@ def provider_names(entry: JsonObject) -> tuple[str, ...]:
     family = family_of(entry)
     if family == "mcp_toolset":
         return mcp_names(entry.get("mcp_server_name", ""))
-    return () if family == "custom" or family in TYPED_TOOLS or family in TOOLSETS else (family,)
+    if family == "custom" or family in TYPED_TOOLS or family in TOOLSETS:
+        return ()
+    return family, entry["type"]
 
 
 def mcp_names(server: str) -> tuple[str, ...]:

@@ -78,6 +78,9 @@ class ResponsesRequest(ApiRequest):
         elif entries:
             put(self, "tools", [*self.body.get("tools", ()), *entries])
 
+    def provider_aliases(self) -> Sequence[Sequence[str]]:
+        return [tool.names for tool in self._toolset.provided]
+
     def withhold(self, names: Sequence[str]) -> None:
         self._toolset.withhold(set(names))
         self.original = None

@@ -56,7 +56,7 @@ class Declared:
 
 @dataclass(slots=True)
 class ProviderTool:
-    names: tuple[str, ...]  # It is offered only if the policy allows them all.
+    names: tuple[str, ...]  # Those that a rule may know it by.
     entry: JsonObject
     holder: list[Any]  # The list in the request that has it.
 

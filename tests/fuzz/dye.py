@@ -7,7 +7,7 @@ like a call, or a field that callgate doesn't know, may be relayed.
 import json
 import re
 
-from tests.support.asking import CHAT, MESSAGES
+from tests.support.asking import CHAT, MESSAGES, RESPONSES
 
 _DYE = "☢"
 _LETTERS = re.compile("[ghkpvwxyzG-T]")  # None of them is in a JSON literal, number or escape.
@@ -19,7 +19,7 @@ def is_in(data):
 
 
 def calls(path, answer, *, streamed):
-    places = {CHAT: _chat, MESSAGES: _messages}.get(path, _responses)
+    places = (_IN_EVENTS if streamed else _IN_BODIES)[path]
     if path == MESSAGES and b"_tool_use" in answer:  # The input of a provider's own call is relayed.
         return answer
     if streamed:
@@ -62,22 +62,37 @@ def _chat(value):
             yield from ((function, "arguments") for function in _under(value, "choices", key, *path))
 
 
-def _messages(value):
-    blocks = [
-        *_under(value, "content"),
-        *_under(value, "content_block"),
-        *_under(value, "message", "content"),
-    ]
-    yield from ((block, "input") for block in blocks if block.get("type") == "tool_use")
-    if value.get("type") == "content_block_delta":
+def _messages_whole(value):
+    yield from ((block, "input") for block in _under(value, "content") if block.get("type") == "tool_use")
+
+
+def _messages_event(value):
+    if value.get("type") == "message_start":
+        for message in _under(value, "message"):
+            yield from _messages_whole(message)
+    elif value.get("type") == "content_block_start":
+        yield from _messages_whole({"content": value.get("content_block")})
+    elif value.get("type") == "content_block_delta":
         deltas = _under(value, "delta")
         yield from ((delta, "partial_json") for delta in deltas if delta.get("type") == "input_json_delta")
 
 
-def _responses(value):
-    items = _under(value, "response", "output") if "response" in value else _under(value, "output")
-    if str(value.get("type")).startswith("response.output_item."):
-        items = _under(value, "item")
-    yield from ((item, "arguments") for item in items if item.get("type") == "function_call")
-    if str(value.get("type")).startswith("response.function_call_arguments."):
+def _responses_whole(value):
+    yield from (
+        (item, "arguments") for item in _under(value, "output") if item.get("type") == "function_call"
+    )
+
+
+def _responses_event(value):
+    sort = str(value.get("type"))
+    if sort.startswith("response.output_item."):
+        yield from _responses_whole({"output": value.get("item")})
+    elif sort.startswith("response.function_call_arguments."):
         yield from ((value, "delta"), (value, "arguments"))
+    elif sort in ("response.created", "response.in_progress", "response.completed", "response.incomplete"):
+        for response in _under(value, "response"):
+            yield from _responses_whole(response)
+
+
+_IN_BODIES = {CHAT: _chat, MESSAGES: _messages_whole, RESPONSES: _responses_whole}
+_IN_EVENTS = {CHAT: _chat, MESSAGES: _messages_event, RESPONSES: _responses_event}

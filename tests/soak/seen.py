@@ -28,7 +28,7 @@ def _chat(frames):
 def _messages(frames):
     blocks, pieces = {}, {}
     for frame in frames:
-        if frame["type"] == "message":
+        if len(frames) == 1 and frame["type"] == "message":
             blocks.update(enumerate(frame["content"]))
         elif frame["type"] == "content_block_start":
             blocks[frame["index"]], pieces[frame["index"]] = frame["content_block"], []
@@ -42,7 +42,7 @@ def _messages(frames):
 def _responses(frames):
     items = {}
     for frame in frames:
-        if frame.get("object") == "response" and "sequence_number" not in frame:
+        if len(frames) == 1 and "output" in frame:
             items.update(enumerate(frame["output"]))
         elif frame.get("type") in ("response.output_item.added", "response.output_item.done"):
             items[frame["output_index"]] = frame["item"]

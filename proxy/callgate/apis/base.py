@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from callgate import jsontext
+from callgate.apis.mould import Mould
+from callgate.apis.translation import Cast
 from callgate.calls import Call, Tool, ToolChoice, Turn
 from callgate.errors import Failure
 from callgate.jsontext import JsonObject
@@ -38,9 +40,17 @@ class Reply(ABC):
 
 
 class StreamReply(Reply):
+    # Where the last event's text went, if that event was one more token and nothing else.
+    _plain_texts: list[str] | None = None
+
     @abstractmethod
     def feed(self, name: bytes, data: bytes) -> bytes:
         """Take one event of the backend's. Text is returned at once; calls and the finish are kept back."""
+
+    def mould(self, chunk: bytes, frame: bytes) -> Cast | None:
+        """A short cut for events like the one just fed, whose bytes were `chunk` and which gave `frame`."""
+        mould = Mould.of(chunk, frame, self._plain_texts) if self._plain_texts else None
+        return mould.cast if mould else None
 
     @abstractmethod
     def end_turn(self) -> Turn:

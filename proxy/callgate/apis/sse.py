@@ -58,6 +58,10 @@ class EventReader:
                 events.append(event)
         return events
 
+    @property
+    def is_between_events(self) -> bool:
+        return not (self._pending or self._after_cr or self._head is not None)
+
     def rest(self) -> bytes:
         """What came after the last whole event."""
         return b"".join(self._pending)

@@ -22,6 +22,9 @@ class TextStream:
             self._any_finished = True
         return sse.frame(chunk)
 
+    def mould(self, chunk: bytes, frame: bytes) -> None:
+        """Its events take few steps as it is."""
+
     def heartbeat(self) -> bytes:
         choice = {"index": 0, "text": "", "finish_reason": None}
         return sse.frame(

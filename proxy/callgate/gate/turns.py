@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Protocol
 
 from callgate.apis import sse
+from callgate.apis.translation import EventSink, Translation
 from callgate.backends.backend import Backend, Reuse
 from callgate.backends.headers import Headers, for_client
 from callgate.backends.response import Response
@@ -21,13 +21,6 @@ REWRITTEN = frozenset(
 
 _AFTER_FINISH_SECONDS = 3  # For usage and the end marker, which some backends never send.
 _REST_OF_BODY_SECONDS = 0.05
-
-
-class EventSink(Protocol):
-    turn_finished: bool
-    turn_ended: bool
-
-    def feed(self, name: bytes, data: bytes) -> bytes: ...
 
 
 async def ask(
@@ -50,7 +43,7 @@ async def relay_events(
     on_first_bytes: Callable[[], None] | None = None,
 ) -> None:
     """Send the client whatever `sink` makes of each event. The sink knows if the stream was cut."""
-    reader = sse.EventReader(limits.backend_response)
+    translation = Translation(sink, limits.backend_response)
     body = response.chunks()
     try:
         await link.start_stream(for_client(response.headers, REWRITTEN))
@@ -61,22 +54,18 @@ async def relay_events(
                     asyncio.wait_for(coming, _AFTER_FINISH_SECONDS) if sink.turn_finished else coming
                 )
             except Exception:  # Its end, or a broken connection.
-                if reader.rest() and b"json" in response.content_type:
-                    sse.read_object(b"", reader.rest())  # It may be the backend's own error.
+                if b"json" in response.content_type and (rest := translation.reader.rest()):
+                    sse.read_object(b"", rest)  # It may be the backend's own error.
                     raise unreadable_answer("it is not a stream") from None
                 return
             link.heard_at = link.now()
             if on_first_bytes:
                 on_first_bytes()
                 on_first_bytes = None
-            frames = b""
             try:
-                for name, data in reader.feed(chunk):
-                    frames += sink.feed(name, data)
-                    if sink.turn_ended:
-                        break
+                frames = translation.feed(chunk)
             except Failure:
-                await link.write(frames)
+                await link.write(translation.before_failure)
                 raise
             if frames:
                 await link.write(frames)

@@ -37,6 +37,7 @@ class ChatStream(StreamReply):
         self._text_runs_on = bool(self._last_text)  # An earlier turn's, which this one's must not stick to.
 
     def feed(self, name: bytes, data: bytes) -> bytes:
+        self._plain_texts = None
         if data.startswith(sse.DONE):
             self.turn_ended = True
             return b""
@@ -59,19 +60,21 @@ class ChatStream(StreamReply):
         return sse.frame(chunk) if relayed else b""
 
     def _take_plain_text(self, chunk: JsonObject) -> bool:
-        """A short cut for nearly every chunk: more text for the first choice, with nothing to change."""
+        """Nearly every chunk is more text for the first choice, with nothing to change."""
         try:
             (choice,) = chunk["choices"]
             ((key, text),) = choice["delta"].items()
             if (
                 key in self._said  # So the first of its sort has been through every step.
                 and key in TEXT_KEYS
+                and type(text) is str
                 and choice["index"] == 0
                 and chunk["id"] == self._head["id"]
                 and not (choice.get("finish_reason") or "message" in choice)
                 and not (chunk.get("usage") or "type" in chunk)
             ):
-                self._said[key].append(text)
+                self._plain_texts = self._said[key]
+                self._plain_texts.append(text)
                 return True
         except (LookupError, TypeError, ValueError, AttributeError):
             pass

@@ -41,10 +41,11 @@ class BlockRelay:
         opening = b"" if block.type == "text" else self._writer.enter(block)
         if block.type in PROSE and (words := words_of(content)):
             delta = {"type": f"{block.type}_delta", block.type: words}
-            return opening + self.delta({"type": "content_block_delta", "delta": delta})
+            return opening + self.delta({"type": "content_block_delta", "delta": delta})[0]
         return opening
 
-    def delta(self, event: JsonObject) -> bytes:
+    def delta(self, event: JsonObject) -> tuple[bytes, list[str] | None]:
+        """Its frames and, if it was only more words for the open block, where they went."""
         index, delta = event.get("index"), event.get("delta")
         at = index if type(index) is int else self._latest
         if type(delta) is not dict:
@@ -59,10 +60,11 @@ class BlockRelay:
         else:
             block = self._add_fields(at, delta)
         if block is None:
-            return b""
+            return b"", None
         opening = b"" if block is self._writer.open else self._writer.enter(block)
         event["index"] = block.index
-        return opening + DELTA_FRAME % jsontext.dumps_piece(event)
+        is_plain = sort in ("text_delta", "thinking_delta") and not opening and not block.half
+        return opening + DELTA_FRAME % jsontext.dumps_piece(event), block.pieces if is_plain else None
 
     def stop(self, index: object, *, incomplete: bool = False) -> bytes:
         at = index if type(index) is int else self._latest

@@ -36,13 +36,15 @@ class MessagesStream(StreamReply):
         self._closing_delta: JsonObject = {}
 
     def feed(self, name: bytes, data: bytes) -> bytes:
+        self._plain_texts = None
         if self.turn_ended or data == DONE:
             self.turn_ended = True
             return b""
         event = read_object(name, data)
         sort = event.get("type")
         if sort == "content_block_delta" and self._started:
-            return self._relay.delta(event)
+            frame, self._plain_texts = self._relay.delta(event)
+            return frame
         if sort is None:
             sort = event["type"] = name.decode(errors="replace")
         if sort == "message_start":
@@ -107,7 +109,7 @@ class MessagesStream(StreamReply):
                 self._finished = False  # A finish vouches only for the blocks before it.
                 return self._relay.start(event.get("index"), _object(exact, "content_block"))
             case "content_block_delta":
-                return self._relay.delta(event)
+                return self._relay.delta(event)[0]
             case "content_block_stop":
                 return self._relay.stop(event.get("index"), incomplete=bool(event.get("incomplete")))
             case "message_delta":

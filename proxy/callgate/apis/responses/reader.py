@@ -29,6 +29,7 @@ class TurnReader:
         self.turn: Turn | None = None  # Set when it has ended.
         # Takes a further delta like the last event, and gives the frame for it.
         self.running: Callable[[JsonObject], bytes] | None = None
+        self.running_part: Part | None = None  # Whose `relay` that is, if it is text that is running.
         self._output = output
         self._events = events
         self._budget = CallBudget(max_call_bytes)
@@ -40,7 +41,7 @@ class TurnReader:
         self._data = b""
 
     def read(self, event: JsonObject, data: bytes) -> None:
-        self.running = None
+        self.running = self.running_part = None
         self._data = data
         if handler := _HANDLERS.get(event["type"]):
             handler(self, event)
@@ -80,7 +81,7 @@ class TurnReader:
     def _text_delta(self, event: JsonObject, sort: Sort) -> None:
         part = self._speaker(event, sort).part(sort, event)
         part.write(event)
-        self.running = part.relay
+        self.running, self.running_part = part.relay, part
 
     def _text_done(self, event: JsonObject, sort: Sort) -> None:
         self._settle(event, sort, {key: event[key] for key in (sort.text_key, "logprobs") if key in event})

@@ -41,6 +41,11 @@ class Part:
         events.sequence_number += 1
         return frame
 
+    @property
+    def plain_texts(self) -> list[str] | None:
+        """Where a delta's text goes, unless half a character is waiting for its other half."""
+        return None if self._half else self._pieces
+
     def write(self, event: JsonObject) -> None:
         self._add(event)
         self._events.write(self._delta_type, {**event, **self._place})

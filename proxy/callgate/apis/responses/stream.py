@@ -1,5 +1,6 @@
 """A streamed reply: one well-formed response, whatever the backend's turns were like."""
 
+import re
 from collections.abc import Sequence
 
 from callgate.apis import sse
@@ -9,9 +10,14 @@ from callgate.apis.responses.items import without_calls
 from callgate.apis.responses.output import Output
 from callgate.apis.responses.reader import TurnReader
 from callgate.apis.responses.relayed import RelayedItem
+from callgate.apis.translation import Cast
 from callgate.calls import Call, Turn
 from callgate.errors import stream_cut
 from callgate.jsontext import JsonObject
+
+_SEQUENCE_KEY = b'"sequence_number":'
+_NUMBERED = re.compile(_SEQUENCE_KEY + rb" ?(?:0|[1-9]\d*)(?=[,}])")
+_UNNUMBERED = _SEQUENCE_KEY + b"0"
 
 
 class ResponsesStream(StreamReply):
@@ -24,6 +30,7 @@ class ResponsesStream(StreamReply):
 
     def feed(self, name: bytes, data: bytes) -> bytes:
         reader = self._reader
+        self._plain_texts = None
         if self.turn_ended:
             return b""
         if data == sse.DONE:
@@ -40,11 +47,30 @@ class ResponsesStream(StreamReply):
             )
             # Nearly every event is one more piece of what the last one was a piece of.
             if source == self._last_source and reader.running is not None:
-                return reader.running(event)
+                frame = reader.running(event)
+                self._plain_texts = reader.running_part.plain_texts if reader.running_part else None
+                return frame
             self._last_source = source
             self._read(name, event, data)
         self.turn_ended = reader.turn is not None
         return self._events.take()
+
+    def mould(self, chunk: bytes, frame: bytes) -> Cast | None:
+        """The mould is made without the sequence numbers, the backend's and ours, which always differ."""
+        if not self._plain_texts or frame.count(_SEQUENCE_KEY) != 1:
+            return None
+        cast = super().mould(_NUMBERED.sub(_UNNUMBERED, chunk), _NUMBERED.sub(_UNNUMBERED, frame))
+        if cast is None:
+            return None
+        events = self._events
+
+        def cast_and_number(chunk: bytes) -> bytes | None:
+            if frame := cast(_NUMBERED.sub(_UNNUMBERED, chunk)):
+                frame = frame.replace(_UNNUMBERED, b"%b%d" % (_SEQUENCE_KEY, events.sequence_number), 1)
+                events.sequence_number += 1
+            return frame
+
+        return cast_and_number
 
     def end_turn(self) -> Turn:
         turn = self._reader.turn

@@ -9,6 +9,9 @@ from callgate.errors import Refusal
 from callgate.jsontext import JsonObject
 
 _LONG_INTEGER = 2.0**63  # From here on, orjson may have read an integer as a float.
+_LONG_DIGITS = b"0" * len(str(2**63))
+_OUTLINE = bytes.maketrans(b"123456789{", b"000000000[")
+_SHORT_BODY = 4096
 
 
 def read_body(raw: bytes, max_depth: int) -> tuple[JsonObject, bytes | None]:
@@ -21,10 +24,19 @@ def read_body(raw: bytes, max_depth: int) -> tuple[JsonObject, bytes | None]:
         except orjson.JSONDecodeError:
             # llama-server answers 500 to half a surrogate pair, which is mended when written again.
             body, original = jsontext.loads(raw), None
-        if max(map(abs, jsontext.floats_in(body, max_depth)), default=0) >= _LONG_INTEGER:
+        if _may_be_rounded(body, raw, max_depth):
             body = jsontext.loads_exact(raw)
     except ValueError as error:
         raise Refusal("invalid_json", f"The body can't be read as JSON: {error}.") from None
     if not isinstance(body, dict):
         raise Refusal("invalid_json", "The body must be a JSON object.")
     return body, original
+
+
+def _may_be_rounded(body: object, raw: bytes, max_depth: int) -> bool:
+    """Raises ValueError if it is nested too deeply. Of a short body, the bytes alone usually tell."""
+    if len(raw) < _SHORT_BODY:
+        outline = raw.translate(_OUTLINE)
+        if outline.count(b"[") <= max_depth and _LONG_DIGITS not in outline:
+            return False
+    return max(map(abs, jsontext.floats_in(body, max_depth)), default=0) >= _LONG_INTEGER

@@ -74,10 +74,19 @@ class Flags:
 
 
 _NO_FLAGS = Flags()
+_EVERYDAY_FIELDS = frozenset(  # Most bodies have no others, and so need no closer look.
+    (
+        *("model", "messages", "input", "system", "instructions", "tools", "tool_choice"),
+        *("stream", "stream_options", "temperature", "top_p", "stop", "user", "metadata", "store"),
+        *("parallel_tool_calls", "max_tokens", "max_completion_tokens", "max_output_tokens"),
+    )
+)
 
 
 def take_flags(body: JsonObject) -> Flags:
     """Take callgate's own fields out of a body. Raises a `Refusal`."""
+    if body.keys() <= _EVERYDAY_FIELDS:
+        return _NO_FLAGS
     names = [name for name in body if name in _RULES or _asks_to_confirm(name) or name.endswith(_CONTAINER)]
     if names or "extra_body" in body:
         _refuse_lookalikes(body)
@@ -91,9 +100,8 @@ def take_flags(body: JsonObject) -> Flags:
             given[name] = value
     flags = _read(given)
     if (flags.enable_tools or flags.mcp_enabled) and body.get("parallel_tool_calls") is True:
-        del body[
-            "parallel_tool_calls"
-        ]  # It is the default, and the API's checks would find it without tools.
+        # It is the default, and the API's checks would find it without tools.
+        del body["parallel_tool_calls"]
     return flags
 
 

@@ -13,7 +13,8 @@ from callgate.errors import Refusal
 from callgate.gate import turns, wording
 from callgate.gate.context import Admitted, Services
 from callgate.gate.judging import Case, Judge
-from callgate.gate.link import Link
+from callgate.gate.link import OK, Link
+from callgate.gate.sharing import make_way
 from callgate.gate.walk import Run, Walk
 from callgate.jsontext import JsonObject
 
@@ -63,6 +64,7 @@ class Exchange(ABC):
                 return []
             if not self._request.parallel:
                 del turn.calls[1:]
+            await make_way()
             walk = Walk(self._admitted, self._services, self._judge, self._announce)
             cases = await walk.over(turn.calls, self._hold_seconds(), run)
             released = [case.call for case in cases if case.outcome is Outcome.RELEASED]
@@ -122,6 +124,7 @@ class Exchange(ABC):
         return self._services.live.policy.file.approvals.timeout or self._request.hold_seconds
 
     async def _ask_backend(self) -> Response:
+        await make_way()
         admitted, request = self._admitted, self._request
         body, request.original = request.encode(), None  # Not kept through a hold: a follow-up changes it.
         return await turns.ask(
@@ -203,7 +206,7 @@ class WholeExchange(Exchange):
         """Everything goes in one piece, at the end."""
 
     async def _end(self, released: list[Call]) -> None:
-        await self._link.respond(HTTPStatus.OK, [JSON, *self._headers], self.reply.finish(released))
+        await self._link.respond(OK, [JSON, *self._headers], self.reply.finish(released))
 
 
 def _any_ran(cases: list[Case]) -> bool:

@@ -17,6 +17,8 @@ from callgate.errors import Failure, Refusal
 from callgate.jsontext import JsonObject
 from callgate.policy.file import PolicyFile
 
+OK = 200  # On the path of every request, where looking up an enum's member shows.
+
 _FIRST_TICK_SECONDS = 0.05
 _EARLY = 0.002  # The loop's timers round to milliseconds.
 
@@ -119,7 +121,7 @@ class Link:
     async def start_stream(self, headers: Headers) -> None:
         if self.status is None:
             self.is_stream = True
-            await self.start(HTTPStatus.OK, _STREAM_HEADERS + headers)
+            await self.start(OK, _STREAM_HEADERS + headers)
 
     async def emit(self, frames: bytes, *, last: bool = False) -> None:
         await self.start_stream([])

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from http import HTTPStatus
 
 from callgate.apis import sse
 from callgate.apis.translation import EventSink, Translation
@@ -11,7 +10,7 @@ from callgate.backends.backend import Backend, Reuse
 from callgate.backends.headers import Headers, for_client
 from callgate.backends.response import Response
 from callgate.errors import Failure, unreadable_answer
-from callgate.gate.link import Link
+from callgate.gate.link import OK, Link
 from callgate.policy.file import Limits
 
 # Those that describe the backend's body, which isn't the one that the client gets.
@@ -29,7 +28,7 @@ async def ask(
     """Start the clock on the backend's silence, and wait for a response that isn't an error."""
     link.expect(limits.backend_silence, backend.silent)
     response = await backend.send("POST", path, headers, body, reuse=reuse)
-    if response.status != HTTPStatus.OK:
+    if response.status != OK:
         raise await backend.failure(response)
     return response
 

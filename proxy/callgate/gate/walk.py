@@ -19,6 +19,7 @@ from callgate.errors import Failure
 from callgate.gate import records, wording
 from callgate.gate.context import Admitted, Services
 from callgate.gate.judging import Case, Judge, refusal_of
+from callgate.gate.sharing import make_way
 from callgate.jsontext import JsonObject
 from callgate.visible import shortened
 
@@ -48,6 +49,7 @@ class Walk:
                 )
                 return cases
             deadline = time.monotonic() + hold_seconds
+            await make_way()
             allowed = cases
             if any(case.decision is not Decision.ALLOW for case in cases):
                 allowed = await self._settle(cases, deadline)

@@ -89,15 +89,16 @@ class CallAssembler:
 
     def _fill(self, draft: Draft, fragment: Fragment) -> None:
         call_id, name, piece, entry = fragment
+        kept = piece
         if call_id and not draft.id:
-            self._budget.spend(call_id)
             draft.id = call_id
+            kept += call_id
         if name and name != draft.name:
-            self._budget.spend(name)
             draft.name += name
+            kept += name
         if piece:
-            self._budget.spend(piece)
             draft.pieces.append(piece)
+        self._budget.spend(kept)
         if entry.get("custom"):
             draft.wire["type"] = "custom"
         if self._keep_extra and (extra := entry.get("extra_content")):

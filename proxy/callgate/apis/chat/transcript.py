@@ -12,6 +12,8 @@ from callgate.jsontext import JsonObject
 TEXT_KEYS = ("content", "reasoning_content", "reasoning", "refusal")
 SIGNED_KEYS = ("reasoning_details", "thinking_blocks")
 
+_SAID_KEYS = frozenset((*TEXT_KEYS, *SIGNED_KEYS, "extra_content"))
+
 _TOKEN_LIMIT = ("length", "max_tokens", "model_length")
 _BROKEN_OFF = ("error", "abort")
 
@@ -56,7 +58,7 @@ class Transcript:
     def end_turn(self, message: JsonObject, finish_reason: object, usage: object) -> Turn:
         if finish_reason in _BROKEN_OFF:
             raise stream_cut()
-        said = {key: message[key] for key in (*TEXT_KEYS, *SIGNED_KEYS, "extra_content") if message.get(key)}
+        said = {key: message[key] for key in message if key in _SAID_KEYS and message[key]}
         turn = make_turn(
             self.calls.drafts(),
             self._used_ids,

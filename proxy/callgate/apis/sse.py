@@ -19,7 +19,7 @@ END = b"data: [DONE]\n\n"
 # At six bytes for an escaped character, a piece and its frame stay under the 64 KiB that clients can take.
 PIECE_CHARACTERS = 8_000
 
-_MAX_DEPTH = 240  # orjson writes 254 levels, and an event's fields may be written inside something else.
+MAX_DEPTH = 240  # orjson writes 254 levels, and an event's fields may be written inside something else.
 
 
 class EventReader:
@@ -105,8 +105,8 @@ def _read_fields(block: bytes) -> Event | None:
 def read_json(data: bytes) -> Any:
     """A backend's JSON, if it can be written again. Raises ValueError."""
     value = jsontext.loads(data)
-    if len(data) > 2 * _MAX_DEPTH:
-        jsontext.check_depth(value, _MAX_DEPTH)
+    if len(data) > 2 * MAX_DEPTH:
+        jsontext.check_depth(value, MAX_DEPTH)
     return value
 
 

@@ -1,12 +1,14 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 
 from callgate.cli import approvals, demo, policy, serve
 
 _INTERRUPTED = 130
+_YOUNG_OBJECTS = 50_000  # Imports and parsed requests make many objects, and no cycles to look for.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
+    gc.set_threshold(_YOUNG_OBJECTS)
+
     from callgate.errors import SetupError
 
     try:

@@ -17,7 +17,6 @@ from callgate.server.options import Options
 log = logging.getLogger(__name__)
 
 _OPEN_FILES = 2**20
-_YOUNG_OBJECTS = 50_000
 
 
 async def serve(options: Options) -> None:
@@ -39,7 +38,7 @@ async def serve(options: Options) -> None:
         _greet(gateway, options)
         for backend in gateway.services.router.backends:
             gateway.in_background(_report_on(backend))
-        _quieten_collector()
+        gc.freeze()  # What exists by now lives as long as the process.
         await stop.wait()
         log.info(
             "Draining: held calls expire, and running requests may finish. Signal again to end them now."
@@ -82,9 +81,3 @@ def _raise_open_file_limit() -> None:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             return
-
-
-def _quieten_collector() -> None:
-    """What exists by now lives as long as the process, and a request's JSON has no cycles to find."""
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)

@@ -9,12 +9,10 @@ from callgate.apis.budget import CallBudget
 from callgate.apis.messages.blocks import is_call, text_block, words_of
 from callgate.apis.messages.tally import Tally, further_fields, message_head
 from callgate.apis.messages.tool_use import read_call, write_call
-from callgate.apis.sse import read_object
+from callgate.apis.sse import MAX_DEPTH, read_object
 from callgate.calls import Call, Draft, Turn
 from callgate.errors import unreadable_answer
 from callgate.jsontext import JsonObject
-
-_MAX_DEPTH = 240  # As for any other answer: it has to be written again.
 
 
 class MessagesWhole(WholeReply):
@@ -72,7 +70,7 @@ def _read_message(body: bytes) -> JsonObject:
     """The numbers in a call's input keep every digit, also those too large for a quick parse."""
     with suppress(ValueError):
         message = jsontext.loads_exact(body)
-        jsontext.check_depth(message, _MAX_DEPTH)
+        jsontext.check_depth(message, MAX_DEPTH)
         if isinstance(message, dict) and not message.get("error") and message.get("type") != "error":
             return message
     read_object(b"", body)  # Raises the backend's own error, or says what is wrong with the text.

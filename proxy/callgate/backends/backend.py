@@ -1,6 +1,7 @@
 """One backend: sending it a request, and reading its answer."""
 
 import asyncio
+import errno
 import re
 import time
 from dataclasses import dataclass, field
@@ -127,7 +128,8 @@ class Backend:
         try:
             return Response(await transport.handle_async_request(request))
         except Exception as error:  # The transport lets some of aiohttp's own through.
-            if pooled:  # It may be one that drops connections without a word.
+            # It may be one that drops connections without a word, unless it is only away.
+            if pooled and method == "POST" and getattr(error.__cause__, "errno", None) != errno.ECONNREFUSED:
                 self._distrusted_until = time.monotonic() + _DISTRUST_SECONDS
             raise self._unavailable(error) from error
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from callgate.kinds import Kind
+from callgate.policy.load import preset_path
 
 DEFAULT_UPSTREAM = "http://127.0.0.1:8080"
 
@@ -23,3 +24,7 @@ class Options:
     admin_port: int = 8089
     audit: Path | None = None
     store: str | None = None
+
+    @property
+    def policy_path(self) -> Path | None:
+        return self.policy or (preset_path(self.preset) if self.preset else None)

@@ -28,7 +28,7 @@ async def serve(options: Options) -> None:
 
         def on_stop_signal() -> None:
             if stop.is_set():
-                gateway.cut_off()
+                gateway.app.cut_off()
             stop.set()
 
         loop.add_signal_handler(signal.SIGTERM, on_stop_signal)

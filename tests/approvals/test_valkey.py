@@ -197,7 +197,7 @@ def test_a_bad_url_is_refused_without_quoting_it(url):
 
 def test_without_redis_py_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
-    with pytest.raises(SetupError, match=r"callgate\[redis\]"):
+    with pytest.raises(SetupError, match=r"\.\[redis\]"):
         open_store("redis://127.0.0.1:1")
 
 
